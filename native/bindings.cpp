@@ -1,0 +1,231 @@
+// The loops as a Python module, built once for each instruction set. _native/loops.py documents
+// the functions. Each checks its shapes and indices, and then releases the GIL.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+
+#include "select.hpp"
+#include "smo.hpp"
+#include "tiles.hpp"
+
+namespace nb = nanobind;
+
+namespace gramian {
+namespace {
+
+template <class T>
+using Array = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Array2 = nb::ndarray<T, nb::ndim<2>, nb::device::cpu>;
+using Indices = Array<const Index>;
+using Doubles = Array<const double>;
+using Program = std::vector<std::tuple<int, int, int, int, int, double, double>>;
+template <class T>
+using Tables =
+    std::vector<std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index>>;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(what);
+}
+
+Span checked(const Indices& ids, size_t limit) {
+  const Span span{ids.data(), Index(ids.size())};
+  bool inside = true;
+  for (Index i = 0; i < span.size; ++i) inside &= size_t(span.ids[i]) < limit;
+  require(inside, "an index is out of range");
+  return span;
+}
+
+template <class T>
+Matrix<T> checked(const Array2<T>& array, size_t rows, size_t columns) {
+  require(array.shape(0) == rows && array.shape(1) == columns, "a matrix has the wrong shape");
+  require(columns < 2 || rows == 0 || array.stride(1) == 1, "a matrix's rows must be contiguous");
+  return {array.data(), array.stride(0)};
+}
+
+template <class T>
+std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const Indices& ids) {
+  require(!tables.empty(), "a program needs a table");
+  const size_t points = std::get<3>(tables[0]).size();
+  std::vector<Table<T>> result;
+  for (const auto& [values, features, starts, norms, width] : tables) {
+    const bool sparse = starts.size() > 0;
+    require(norms.size() == points && (!sparse || starts.size() == points + 1) &&
+                values.size() == (sparse ? features.size() : points * width),
+            "a table's arrays disagree in size");
+    result.push_back(
+        {values.data(), features.data(), sparse ? starts.data() : nullptr, norms.data(), width});
+  }
+  return {result, checked(ids, points)};
+}
+
+template <class T>
+Request<T> checked(const Program& program, const Tables<T>& left, const Indices& rows,
+                   const Tables<T>& right, const Indices& columns) {
+  Request<T> request;
+  std::tie(request.left, request.rows) = checked<T>(left, rows);
+  std::tie(request.right, request.columns) = checked<T>(right, columns);
+  require(!program.empty() && left.size() == right.size(), "a program does not match its tables");
+  for (size_t t = 0; t < left.size(); ++t)
+    require(request.left[t].width == request.right[t].width &&
+                !request.left[t].starts == !request.right[t].starts,
+            "the left and right tables differ in layout");
+  for (const auto& [op, table, target, first, second, a, b] : program)
+    request.program.push_back({Op(op), table, target, first, second, a, b});
+  return request;
+}
+
+template <class... Arrays>
+void require_size(size_t size, const Arrays&... arrays) {
+  require(((arrays.size() == size) && ...), "arrays differ in size");
+}
+
+Variables checked(Doubles score, Doubles beta, Doubles lower, Doubles upper) {
+  require_size(score.size(), beta, lower, upper);
+  return {score.data(), beta.data(), lower.data(), upper.data(), Index(score.size())};
+}
+
+template <class T>
+void store(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
+           Indices columns, std::optional<Array2<T>> out, std::optional<Array2<T>> transposed,
+           Indices slots) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns);
+  Matrix<T> direct{}, mirrored{};
+  if (out) direct = checked(*out, rows.size(), columns.size());
+  if (transposed) {
+    mirrored = checked(*transposed, transposed->shape(0), rows.size());
+    require_size(checked(slots, transposed->shape(0)).size, columns);
+  }
+  nb::gil_scoped_release unlocked;
+  store_tiles(request, direct, mirrored, slots.data());
+}
+
+template <class T>
+void product(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
+             Indices columns, Array2<const double> weights, Array2<double> sums) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns);
+  const size_t outputs = weights.shape(0);
+  const auto in = checked(weights, outputs, columns.size());
+  const auto out = checked(sums, rows.size(), outputs);
+  nb::gil_scoped_release unlocked;
+  sum_tiles(request, in, outputs, out);
+}
+
+template <class T>
+void stored_product(Array2<const T> stored, Indices rows, Doubles weights, Array<double> sums) {
+  const auto matrix = checked(stored, stored.shape(0), sums.size());
+  const Span span = checked(rows, stored.shape(0));
+  require_size(rows.size(), weights);
+  nb::gil_scoped_release unlocked;
+  sum_rows(matrix, span, weights.data(), sums.size(), sums.data());
+}
+
+template <class T>
+void smo(Array2<const T> block, Indices rows, Indices edges, int sums, Doubles lower, Doubles upper,
+         Doubles ridge, Doubles origin, Array<double> beta, Array<double> score, Doubles tol,
+         Indices max_steps, Array<Index> steps, Array<uint8_t> findings) {
+  const auto matrix = checked(block, block.shape(0), block.shape(0));
+  const Index problems = tol.size(), groups = std::max(sums, 1);
+  require_size(checked(rows, block.shape(0)).size, lower, upper, ridge, origin, beta, score);
+  require_size(problems, max_steps, steps, findings);
+  const Span edge = checked(edges, rows.size() + 1);
+  require(groups <= 2 && edge.size == problems * groups + 1 &&
+              std::is_sorted(edge.ids, edge.ids + edge.size),
+          "the edges do not describe these problems");
+  nb::gil_scoped_release unlocked;
+
+  Index capacity = 0;
+  for (Index p = 0; p < problems; ++p)
+    capacity = std::max(capacity, edge[(p + 1) * groups] - edge[p * groups]);
+  Smo<T> solver(matrix, capacity);
+  for (Index p = 0; p < problems; ++p) {
+    const Index at = edge[p * groups], size = edge[(p + 1) * groups] - at;
+    if (size == 0) continue;
+    const Problem problem{size,       edge[p * groups + 1] - at,
+                          sums > 0,   &rows(at),
+                          &lower(at), &upper(at),
+                          &ridge(at), &origin(at),
+                          &beta(at),  &score(at)};
+    steps(p) = solver.solve(problem, tol(p), max_steps(p), findings(p));
+  }
+}
+
+// Writes the non-zeros of a dense matrix in CSR order. The outputs have one place to spare,
+// which lets the loop run without a branch.
+void compress(Array2<const double> dense, Array<double> values, Array<int32_t> features) {
+  const auto matrix = checked(dense, dense.shape(0), dense.shape(1));
+  require_size(values.size(), features);
+  const Index rows = dense.shape(0), width = dense.shape(1), room = values.size();
+  double* value = values.data();
+  int32_t* feature = features.data();
+  nb::gil_scoped_release unlocked;
+  for (Index r = 0, at = 0; r < rows; ++r)
+    for (Index k = 0; k < width && at < room; ++k) {
+      value[at] = matrix[r][k];
+      feature[at] = int32_t(k);
+      at += matrix[r][k] != 0;
+    }
+}
+
+// A converted copy would swallow the results, so no argument is converted.
+template <class... Args, size_t... Place>
+void define(nb::module_& module, const char* name, void (*function)(Args...),
+            std::index_sequence<Place...>) {
+  module.def(name, function, (void(Place), nb::arg().noconvert())...);
+}
+
+template <class... Args>
+void define(nb::module_& module, const char* name, void (*function)(Args...)) {
+  define(module, name, function, std::index_sequence_for<Args...>{});
+}
+
+template <class T>
+void define_typed(nb::module_& module) {
+  define(module, "store", store<T>);
+  define(module, "product", product<T>);
+  define(module, "stored_product", stored_product<T>);
+  define(module, "smo", smo<T>);
+}
+
+void choose(Doubles score, Doubles beta, Doubles lower, Doubles upper, Index count,
+            Array<bool> chosen) {
+  const Variables variables = checked(score, beta, lower, upper);
+  require_size(score.size(), chosen);
+  require(count > 0, "the count must be positive");
+  nb::gil_scoped_release unlocked;
+  choose_violators(variables, count, chosen.data());
+}
+
+// The instruction sets that this processor can run, slowest first.
+std::vector<const char*> supported() {
+  std::vector<const char*> names{"baseline"};
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) names.push_back("avx2");
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl"))
+    names.push_back("avx512");
+#endif
+  return names;
+}
+
+}  // namespace
+}  // namespace gramian
+
+// The indirection expands GRAMIAN_MODULE before NB_MODULE pastes it.
+#define GRAMIAN_DEFINE_MODULE(name) NB_MODULE(name, module)
+GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
+  using namespace gramian;
+  define_typed<float>(module);
+  define_typed<double>(module);
+  define(module, "compress", compress);
+  define(module, "choose_violators", choose);
+  module.def("extremes", [](Doubles score, Doubles beta, Doubles lower, Doubles upper) {
+    return extremes(checked(score, beta, lower, upper));
+  });
+  module.def("supported", supported);
+}

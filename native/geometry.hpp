@@ -1,0 +1,190 @@
+// Sums over features, such as dot products and distances, for a tile of pairs of points.
+//
+// A tile's columns are packed side by side, feature by feature, so that one vector holds the same
+// feature of several points. Its rows are read where they lie, dense or sparse.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "simd.hpp"
+
+namespace gramian {
+
+// A tile fits the first-level cache, and is large enough to hide the cost of interpreting.
+constexpr Index kTileRows = 24, kTileColumns = 128;
+
+// Points as rows: dense, or compressed (CSR) where `starts` is set.
+template <class T>
+struct Table {
+  const T* values;
+  const int32_t* features;
+  const Index* starts;
+  const T* squared_norms;
+  Index width;
+};
+
+// One tile's worth of points from a table.
+struct Span {
+  const Index* ids;
+  Index size;
+  // Places past the end repeat the last point, so loops need no ragged edge.
+  Index operator[](Index i) const { return ids[std::min(i, size - 1)]; }
+};
+
+// What one feature adds to each geometry.
+template <class T>
+struct Product {
+  static Vec<T> of(T x, Vec<T> z) { return x * z; }
+};
+template <class T>
+struct SquaredDifference {
+  static Vec<T> of(T x, Vec<T> z) { return (x - z) * (x - z); }
+};
+template <class T>
+struct AbsoluteDifference {
+  static Vec<T> of(T x, Vec<T> z) { return absolute<T>(x - z); }
+};
+template <class T>
+struct ChiSquared {
+  static Vec<T> of(T x, Vec<T> z) {
+    return (x - z) * (x - z) / larger(x + z, splat(std::numeric_limits<T>::min()));
+  }
+};
+template <class T>
+struct Minimum {
+  static Vec<T> of(T x, Vec<T> z) { return smaller(splat(x), z); }
+};
+
+// The columns of a tile, packed.
+template <class T>
+class Panels {
+ public:
+  // The accumulators of a dense patch, kPatchRows x kPatchVectors, just fit the registers.
+  static constexpr int kPatchRows = 6, kPatchVectors = kVectorBytes == 64 ? 4 : 2;
+  static constexpr Index kPatchColumns = kPatchVectors * kLanes<T>;
+
+  explicit Panels(const Table<T>& table)
+      : table_(table),
+        packed_(table.starts ? 0 : table.width * kTileColumns),
+        slots_(table.starts ? table.width : 0) {}
+
+  void pack(Span columns) {
+    width_ = round_up(columns.size, kPatchColumns);
+    for (Index c = 0; c < width_; ++c) squared_norms_[c] = table_.squared_norms[columns[c]];
+    table_.starts ? pack_sparse(columns) : pack_dense(columns);
+  }
+
+  const T* squared_norms() const { return squared_norms_; }
+
+  template <class Term>
+  void sum(const Table<T>& left, Span rows, T* tile) const {
+    left.starts ? sum_sparse<Term>(left, rows, tile) : sum_dense<Term>(left, rows, tile);
+  }
+
+ private:
+  // This many features of a patch's columns stay in the first-level cache.
+  static constexpr Index kDepth = 16384 / (kPatchColumns * sizeof(T));
+  // A sparse row needs this many independent sums to hide the latency of each.
+  static constexpr int kSparseVectors = 8;
+
+  void pack_dense(Span columns) {
+    const Index d = table_.width;
+    for (Index first = 0; first < d; first += kDepth)
+      for (Index c = 0; c < width_; ++c) {
+        const T* point = table_.values + columns[c] * d;
+        T* lane = &packed_[c / kPatchColumns * kPatchColumns * d + c % kPatchColumns];
+        for (Index k = first; k < std::min(d, first + kDepth); ++k)
+          lane[k * kPatchColumns] = point[k];
+      }
+  }
+
+  // An inverted index: each feature that some column has gets a slot with its value in every
+  // column. All the others share slot 0, which is zero.
+  void pack_sparse(Span columns) {
+    for (int32_t feature : present_) slots_[feature] = 0;
+    present_.clear();
+    for (Index c = 0; c < columns.size; ++c)
+      for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
+        if (int32_t& slot = slots_[table_.features[k]]; slot == 0) {
+          present_.push_back(table_.features[k]);
+          slot = static_cast<int32_t>(present_.size());
+        }
+    const Index size = (present_.size() + 1) * kTileColumns;
+    if (size > capacity_) packed_ = Buffer<T>(capacity_ = size + size / 4);
+    std::fill_n(packed_.get(), size, T{});
+    for (Index c = 0; c < columns.size; ++c)
+      for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
+        packed_[slots_[table_.features[k]] * kTileColumns + c] = table_.values[k];
+  }
+
+  template <class Term>
+  void sum_dense(const Table<T>& left, Span rows, T* tile) const {
+    const Index d = left.width;
+    for (Index first = 0; first == 0 || first < d; first += kDepth)
+      for (Index r = 0; r < rows.size; r += kPatchRows) {
+        const T* points[kPatchRows];
+        for (int a = 0; a < kPatchRows; ++a) points[a] = left.values + rows[r + a] * d + first;
+        for (Index c = 0; c < width_; c += kPatchColumns)
+          sum_patch<Term>(points, &packed_[c * d + first * kPatchColumns],
+                          std::min(kDepth, d - first), first > 0, tile + r * kTileColumns + c);
+      }
+  }
+
+  template <class Term>
+  static inline void sum_patch(const T* const* points, const T* panel, Index depth, bool resume,
+                               T* patch) {
+    Vec<T> sums[kPatchRows][kPatchVectors] = {};
+    for (Index k = 0; k < depth; ++k)
+#pragma GCC unroll 8
+      for (int a = 0; a < kPatchRows; ++a)
+#pragma GCC unroll 8
+        for (int b = 0; b < kPatchVectors; ++b)
+          sums[a][b] += Term::of(points[a][k], load(panel + k * kPatchColumns + b * kLanes<T>));
+#pragma GCC unroll 8
+    for (int a = 0; a < kPatchRows; ++a)
+#pragma GCC unroll 8
+      for (int b = 0; b < kPatchVectors; ++b) {
+        T* out = patch + a * kTileColumns + b * kLanes<T>;
+        store(out, resume ? load(out) + sums[a][b] : sums[a][b]);
+      }
+  }
+
+  // Starts from the sum for a row of zeros, and corrects it at the features that the row has.
+  template <class Term>
+  void sum_sparse(const Table<T>& left, Span rows, T* tile) const {
+    constexpr bool kZerosCount = !std::is_same_v<Term, Product<T>>;
+    for (Index c = 0; c < width_; c += kSparseVectors * kLanes<T>) {
+      Vec<T> from_zero[kSparseVectors] = {};
+      if constexpr (kZerosCount)
+        for (size_t slot = 1; slot <= present_.size(); ++slot)
+          for (int b = 0; b < kSparseVectors; ++b)
+            from_zero[b] += Term::of(0, load(&packed_[slot * kTileColumns + c + b * kLanes<T>]));
+      for (Index r = 0; r < rows.size; ++r) {
+        Vec<T> sums[kSparseVectors];
+#pragma GCC unroll 8
+        for (int b = 0; b < kSparseVectors; ++b) sums[b] = from_zero[b];
+        for (Index k = left.starts[rows[r]], end = left.starts[rows[r] + 1]; k < end; ++k) {
+          const T* slot = &packed_[slots_[left.features[k]] * kTileColumns + c];
+#pragma GCC unroll 8
+          for (int b = 0; b < kSparseVectors; ++b) {
+            const Vec<T> z = load(slot + b * kLanes<T>);
+            sums[b] += Term::of(left.values[k], z);
+            if constexpr (kZerosCount) sums[b] -= Term::of(0, z);
+          }
+        }
+#pragma GCC unroll 8
+        for (int b = 0; b < kSparseVectors; ++b)
+          store(tile + r * kTileColumns + c + b * kLanes<T>, sums[b]);
+      }
+    }
+  }
+
+  Table<T> table_;
+  Buffer<T> packed_;
+  Index capacity_ = 0, width_ = 0;
+  std::vector<int32_t> slots_, present_;
+  T squared_norms_[kTileColumns];
+};
+
+}  // namespace gramian

@@ -1,0 +1,136 @@
+// Vectors as wide as the instruction set that this file is compiled for, and arithmetic on them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <new>
+#include <type_traits>
+
+namespace gramian {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+using Index = int64_t;
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+template <class T>
+using Vec = typename VectorOf<T>::type;
+// Integers in the same lanes as Vec<T>.
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+template <class T>
+using BitVec = Vec<Bits<T>>;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+template <class T>
+constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+constexpr Index round_up(Index n, Index unit) { return (n + unit - 1) / unit * unit; }
+
+template <class T>
+inline Vec<T> load(const T* from) {
+  Vec<T> v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+inline void store(T* to, Vec<T> v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+// Subtracting zero, unlike adding it, changes no value, so it compiles to nothing.
+template <class T>
+inline Vec<T> splat(T x) {
+  return x - Vec<T>{};
+}
+
+// Both return `b` where either is NaN, as x86's instructions do.
+template <class V>
+inline V larger(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+inline V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+inline Vec<T> absolute(Vec<T> x) {
+  return (Vec<T>)((BitVec<T>)x & (~Bits<T>{} >> 1));
+}
+
+// The sum of the lanes, in float64.
+template <class T>
+inline double total(Vec<T> v) {
+  double halves[2] = {};
+  for (int lane = 0; lane < kLanes<T>; ++lane) halves[lane % 2] += v[lane];
+  return halves[0] + halves[1];
+}
+
+// Chebyshev interpolants of (2^x - 1) / x on [-1/2, 1/2], highest power first. The relative
+// errors of 2^x are 5e-9 and 8e-18, well under the rounding of each type.
+template <class T>
+constexpr auto exp2_coefficients() {
+  if constexpr (sizeof(T) == 4)
+    return std::array{1.545316295e-4f, 1.339086336e-3f, 9.618082557e-3f,
+                      5.550357114e-2f, 2.402265076e-1f, 6.931471880e-1f};
+  else
+    return std::array{4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07,
+                      1.321544258792169e-06,  1.525273382983612e-05, 0.0001540353044173605,
+                      0.0013333558146416936,  0.009618129107606888,  0.0555041086648216,
+                      0.24022650695910097,    0.6931471805599453};
+}
+
+// 2^x. Results near the denormals, which are slow to multiply, become zero. NaN stays NaN.
+template <class T>
+inline Vec<T> exp2(Vec<T> x) {
+  using Limits = std::numeric_limits<T>;
+  constexpr int mantissa = Limits::digits - 1;
+  // Adding this leaves the nearest integer, as a biased exponent, in the lowest bits.
+  constexpr T rounder = T(Bits<T>{3} << (mantissa - 1)) + (Limits::max_exponent - 1);
+  constexpr T lowest = Limits::min_exponent + 40;
+  constexpr auto coefficients = exp2_coefficients<T>();
+
+  x = smaller(splat<T>(Limits::max_exponent), x);
+  const Vec<T> rounded = x + rounder, fraction = x - (rounded - rounder);
+  Vec<T> series = splat(coefficients[0]);
+#pragma GCC unroll 16
+  for (size_t k = 1; k < coefficients.size(); ++k) series = series * fraction + coefficients[k];
+  series = series * fraction + 1;
+  const BitVec<T> negligible = (BitVec<T>)(x < lowest);
+  const Vec<T> power = (Vec<T>)(((BitVec<T>)rounded << mantissa) & ~negligible);
+  return (Vec<T>)((BitVec<T>)series & ~negligible) * power;
+}
+
+// Uninitialised memory that starts on a cache line, so that no vector load spans two.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(Index size = 0)
+      : data_(static_cast<T*>(::operator new(size * sizeof(T), kAlignment))) {}
+  T* get() const { return data_.get(); }
+  T& operator[](Index i) const { return data_.get()[i]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+  };
+  std::unique_ptr<T, Free> data_;
+};
+
+}  // namespace gramian

@@ -1,0 +1,213 @@
+// Runs a kernel's program on each tile of K, and stores or sums the tile while it is in cache.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "geometry.hpp"
+
+namespace gramian {
+
+// The same order as `Op` in kernels/_terms.py, which says what each one computes.
+enum class Op {
+  kDot,
+  kSquaredDifferences,
+  kAbsoluteDifferences,
+  kChiSquared,
+  kMinimum,
+  kExpandedDistance,
+  kAffine,
+  kExp,
+  kPower,
+  kTanh,
+  kSqrt,
+  kAdd,
+  kMultiply,
+  kDivide,
+};
+
+// `target`, `first` and `second` name registers, each of which holds a tile.
+struct Instruction {
+  Op op;
+  int table, target, first, second;
+  double a, b;
+};
+
+// K[rows, columns]. The last instruction's target holds the kernel's values.
+template <class T>
+struct Request {
+  std::vector<Instruction> program;
+  std::vector<Table<T>> left, right;
+  Span rows, columns;
+};
+
+// A finished tile, and where it lies in the request.
+template <class T>
+struct Tile {
+  const T* values;
+  Index row, column, height, width;
+  const T* operator[](Index r) const { return values + r * kTileColumns; }
+};
+
+template <class T>
+class Interpreter {
+ public:
+  explicit Interpreter(const Request<T>& request) : request_(request) {
+    int registers = 0;
+    for (const Instruction& step : request.program)
+      registers = std::max(registers, step.target + 1);
+    registers_ = Buffer<T>(registers * kTileRows * kTileColumns);
+    for (const Table<T>& table : request.right) panels_.emplace_back(table);
+  }
+
+  template <class Sink>
+  void for_each_tile(Sink sink) {
+    const Span &rows = request_.rows, &columns = request_.columns;
+    for (Index c = 0; c < columns.size; c += kTileColumns) {
+      width_ = std::min(kTileColumns, columns.size - c);
+      for (Panels<T>& panels : panels_) panels.pack({columns.ids + c, width_});
+      for (Index r = 0; r < rows.size; r += kTileRows) {
+        rows_ = {rows.ids + r, std::min(kTileRows, rows.size - r)};
+        for (const Instruction& step : request_.program) run(step);
+        sink(Tile<T>{tile(request_.program.back().target), r, c, rows_.size, width_});
+      }
+    }
+  }
+
+ private:
+  using V = Vec<T>;
+  static constexpr double kLog2E = 1.4426950408889634;
+
+  T* tile(int name) const { return &registers_[name * kTileRows * kTileColumns]; }
+
+  void run(const Instruction& step) {
+    const T a = T(step.a), b = T(step.b), rate = T(step.a * kLog2E);
+    switch (step.op) {
+      case Op::kDot: return geometry<Product<T>>(step);
+      case Op::kSquaredDifferences: return geometry<SquaredDifference<T>>(step);
+      case Op::kAbsoluteDifferences: return geometry<AbsoluteDifference<T>>(step);
+      case Op::kChiSquared: return geometry<ChiSquared<T>>(step);
+      case Op::kMinimum: return geometry<Minimum<T>>(step);
+      case Op::kExpandedDistance: return expand_distance(step);
+      case Op::kAffine: return map(step, [=](V x, V) { return a * x + b; });
+      case Op::kExp: return map(step, [=](V x, V) { return exp2<T>(rate * x); });
+      case Op::kPower: return map(step, [n = Index(step.a)](V x, V) { return power(x, n); });
+      case Op::kTanh: return map(step, [](V x, V) { return tanh(x); });
+      case Op::kSqrt: return map(step, [](V x, V) { return sqrt(x); });
+      case Op::kAdd: return map(step, [=](V x, V y) { return a * x + b * y; });
+      case Op::kMultiply: return map(step, [](V x, V y) { return x * y; });
+      case Op::kDivide: return map(step, [=](V x, V y) { return y == 0 ? splat(a) : x / y; });
+    }
+  }
+
+  template <class Term>
+  void geometry(const Instruction& step) {
+    panels_[step.table].template sum<Term>(request_.left[step.table], rows_, tile(step.target));
+  }
+
+  template <class Function>
+  void map(const Instruction& step, Function f) {
+    const T *first = tile(step.first), *second = tile(step.second);
+    T* target = tile(step.target);
+    const Index height = rows_.size, width = width_;
+    for (Index r = 0; r < height; ++r)
+#pragma GCC unroll 2
+      for (Index at = r * kTileColumns; at < r * kTileColumns + width; at += kLanes<T>)
+        store(target + at, f(load(first + at), load(second + at)));
+  }
+
+  void expand_distance(const Instruction& step) {
+    const T *dots = tile(step.first), *right = panels_[step.table].squared_norms();
+    T* target = tile(step.target);
+    const Index height = rows_.size, width = width_;
+    for (Index r = 0; r < height; ++r) {
+      const T left = request_.left[step.table].squared_norms[rows_[r]];
+      for (Index c = 0, at = r * kTileColumns; c < width; c += kLanes<T>)
+        store(target + at + c, larger(V{}, (left + load(right + c)) - 2 * load(dots + at + c)));
+    }
+  }
+
+  static V power(V base, Index exponent) {
+    V result = splat<T>(1);
+    for (; exponent > 0; exponent /= 2, base *= base)
+      if (exponent % 2) result *= base;
+    return result;
+  }
+
+  static V tanh(V x) { return 1 - 2 / (exp2<T>(T(2 * kLog2E) * x) + 1); }
+
+  static V sqrt(V x) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::sqrt(x[lane]);
+    return x;
+  }
+
+  const Request<T>& request_;
+  std::vector<Panels<T>> panels_;
+  Buffer<T> registers_;
+  Span rows_{};
+  Index width_ = 0;
+};
+
+// Rows that lie `stride` elements apart.
+template <class T>
+struct Matrix {
+  T* data;
+  Index stride;
+  T* operator[](Index row) const { return data + row * stride; }
+};
+
+// out[r][c] = transposed[slots[c]][r] = K[r, c], for whichever of the two is given.
+template <class T>
+void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
+                 const Index* slots) {
+  Interpreter<T>(request).for_each_tile([=](const Tile<T> tile) {
+    if (out.data)
+      for (Index r = 0; r < tile.height; ++r)
+        std::copy_n(tile[r], tile.width, out[tile.row + r] + tile.column);
+    if (transposed.data)
+      for (Index c = 0; c < tile.width; ++c) {
+        T* line = transposed[slots[tile.column + c]] + tile.row;
+#pragma GCC unroll 8
+        for (Index r = 0; r < tile.height; ++r) line[r] = tile[r][c];
+      }
+  });
+}
+
+// sums[r][t] += sum over c of K[r, c] * weights[t][c]. Short sums are in T, and long ones in
+// float64. A row's result depends on no other row.
+template <class T>
+void sum_tiles(const Request<T>& request, Matrix<const double> weights, Index outputs,
+               Matrix<double> sums) {
+  Buffer<T> padded(outputs * kTileColumns);
+  Interpreter<T>(request).for_each_tile([&](const Tile<T> tile) {
+    for (Index t = 0; t < outputs; ++t) {
+      T* weight = &padded[t * kTileColumns];
+      if (tile.row == 0)
+        for (Index c = 0; c < round_up(tile.width, kLanes<T>); ++c)
+          weight[c] = c < tile.width ? T(weights[t][tile.column + c]) : 0;
+      for (Index r = 0; r < tile.height; ++r) {
+        Vec<T> sum = {};
+#pragma GCC unroll 4
+        for (Index c = 0; c < tile.width; c += kLanes<T>)
+          sum += load(tile[r] + c) * load(weight + c);
+        sums[tile.row + r][t] += total<T>(sum);
+      }
+    }
+  });
+}
+
+// sums[i] += sum over r of weights[r] * stored[rows[r]][i], four rows to each pass over the sums.
+template <class T>
+void sum_rows(Matrix<const T> stored, Span rows, const double* weights, Index n,
+              double* __restrict sums) {
+  for (Index r = 0; r < rows.size; r += 4) {
+    const T *a = stored[rows[r]], *b = stored[rows[r + 1]], *c = stored[rows[r + 2]],
+            *d = stored[rows[r + 3]];
+    double w[4] = {};
+    std::copy_n(weights + r, std::min<Index>(4, rows.size - r), w);
+    for (Index i = 0; i < n; ++i)
+      sums[i] += (w[0] * a[i] + w[1] * b[i]) + (w[2] * c[i] + w[3] * d[i]);
+  }
+}
+
+}  // namespace gramian

@@ -1,0 +1,105 @@
+"""What each compiled variant offers. Arrays are never converted: dtypes must match exactly."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._types import Floats, Indices, Mask, Values
+
+
+class Table(NamedTuple):
+    """Points as rows: flat and dense, or CSR where `starts` is not empty."""
+
+    values: Values
+    features: NDArray[np.int32]
+    starts: Indices
+    squared_norms: Values
+    width: int
+
+
+class Instruction(NamedTuple):
+    """One step of a kernel's program. `target`, `first` and `second` name tile registers."""
+
+    op: int
+    table: int
+    target: int
+    first: int
+    second: int
+    a: float
+    b: float
+
+
+class Loops(Protocol):
+    def supported(self) -> list[str]:
+        """The instruction sets that this processor can run, slowest first."""
+
+    def store(
+        self,
+        program: Sequence[Instruction],
+        left: Sequence[Table],
+        rows: Indices,
+        right: Sequence[Table],
+        columns: Indices,
+        out: Values | None,
+        transposed: Values | None,
+        slots: Indices,
+        /,
+    ) -> None:
+        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
+
+    def product(
+        self,
+        program: Sequence[Instruction],
+        left: Sequence[Table],
+        rows: Indices,
+        right: Sequence[Table],
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        /,
+    ) -> None:
+        """Add K[rows, columns] @ weights.T to `sums`."""
+
+    def stored_product(
+        self, stored: Values, rows: Indices, weights: Floats, sums: Floats, /
+    ) -> None:
+        """Add weights @ stored[rows] to `sums`."""
+
+    def smo(
+        self,
+        block: Values,
+        rows: Indices,
+        edges: Indices,
+        sums: int,
+        lower: Floats,
+        upper: Floats,
+        ridge: Floats,
+        origin: Floats,
+        beta: Floats,
+        score: Floats,
+        tol: Floats,
+        max_steps: Indices,
+        steps: Indices,
+        findings: NDArray[np.uint8],
+        /,
+    ) -> None:
+        """Run SMO on each problem between `edges`, updating `beta` and `score` in place.
+
+        On entry `score` belongs to the coefficients `origin`. The last four arguments have one
+        entry for each problem.
+        """
+
+    def extremes(
+        self, score: Floats, beta: Floats, lower: Floats, upper: Floats, /
+    ) -> tuple[float, float]:
+        """The highest score of a variable that can rise, and the lowest of one that can fall."""
+
+    def choose_violators(
+        self, score: Floats, beta: Floats, lower: Floats, upper: Floats, count: int, chosen: Mask, /
+    ) -> None:
+        """Add to `chosen` the `count` keenest to rise, and the `count` keenest to fall."""
+
+    def compress(self, dense: Floats, values: Floats, features: NDArray[np.int32], /) -> None:
+        """Write the non-zeros in CSR order, and perhaps one zero after them, while room lasts."""
