@@ -22,6 +22,7 @@ function(add_native name source)
   install(TARGETS ${name} LIBRARY DESTINATION gramian/_native)
 endfunction()
 
+add_native(_text native/libsvm_text.cpp)
 add_native(_baseline native/bindings.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_native(_avx2 native/bindings.cpp -mavx2 -mfma)

@@ -1,0 +1,107 @@
+"""Files that may be compressed with gzip, bzip2 or xz."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from gramian._formats.atomic import write_atomically
+
+# Several times the largest data that exact kernel methods can train on. It stops an archive or a
+# stream that would otherwise fill the memory.
+MAX_BYTES = 8 * 2**30
+# The end of each stream in an archive copies the rest of a chunk, so chunks are small.
+CHUNK_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    magic: bytes
+    decompressor: Callable[[], Any]
+    writer: Callable[[IO[bytes]], Any]
+
+
+CODECS = {
+    ".gz": Codec(
+        "gzip",
+        b"\x1f\x8b",
+        partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
+        # With no name or time in the header, the same data gives the same bytes.
+        lambda file: gzip.GzipFile("", "wb", fileobj=file, mtime=0),
+    ),
+    ".bz2": Codec("bzip2", b"BZh", bz2.BZ2Decompressor, partial(bz2.open, mode="wb")),
+    ".xz": Codec("xz", b"\xfd7zXZ\0", lzma.LZMADecompressor, partial(lzma.open, mode="wb")),
+}
+
+
+def name_of(source: str | os.PathLike[str]) -> str:
+    """What messages call the source."""
+    return "standard input" if source == "-" else os.fspath(source)
+
+
+def read_bytes(source: str | os.PathLike[str]) -> bytes:
+    """The decompressed content of a file, or of standard input for "-"."""
+    name = name_of(source)
+    with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
+        content = _join(_chunks(file), name)
+    for codec in CODECS.values():
+        if content.startswith(codec.magic):
+            try:
+                return _join(_decompress(_chunks(io.BytesIO(content)), codec), name)
+            except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+                raise ValueError(
+                    f"{name} is a truncated or damaged {codec.name} archive: {error}."
+                ) from None
+    return content
+
+
+@contextmanager
+def write_compressed(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that is written atomically, and compressed as its suffix says."""
+    codec = CODECS.get(Path(path).suffix.lower())
+    with (
+        write_atomically(path) as file,
+        codec.writer(file) if codec else nullcontext(file) as out,
+    ):
+        yield out
+
+
+def check_size(size: int, name: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{name} holds more than the limit of {MAX_BYTES / 2**30:g} GiB of data.")
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def _decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
+    """Every stream of an archive. bz2.open and lzma.open drop a damaged later one in silence."""
+    stream = codec.decompressor()
+    for chunk in chunks:
+        # Zeros may pad the end of a stream.
+        while chunk := chunk.lstrip(b"\0") if stream.eof else chunk:
+            if stream.eof:
+                stream = codec.decompressor()
+            yield stream.decompress(chunk, MAX_BYTES + 1)
+            chunk = stream.unused_data
+    if not stream.eof:
+        raise EOFError("it ends too early")
+
+
+def _join(chunks: Iterator[bytes], name: str) -> bytes:
+    content = io.BytesIO()
+    for chunk in chunks:
+        check_size(content.tell() + len(chunk), name)
+        content.write(chunk)
+    return content.getvalue()
