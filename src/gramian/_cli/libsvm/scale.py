@@ -1,0 +1,210 @@
+"""svm-scale: map each feature of a LIBSVM file to an interval."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gramian._formats.atomic import write_atomically
+from gramian._formats.compression import read_bytes
+from gramian._formats.libsvm_text import format_rows, parse_rows
+from gramian._formats.ranges import (
+    FeatureRanges,
+    Interval,
+    LabelRange,
+    Ranges,
+    format_ranges,
+    parse_ranges,
+)
+from gramian._formats.rows import Rows
+from gramian._types import Floats
+
+# Scripts parse this program's output, so the usage and the warnings are LIBSVM's to the byte.
+USAGE = """\
+Usage: svm-scale [options] data_filename
+options:
+-l lower : x scaling lower limit (default -1)
+-u upper : x scaling upper limit (default +1)
+-y y_lower y_upper : y scaling limits (default: no y scaling)
+-s save_filename : save scaling parameters to save_filename
+-r restore_filename : restore scaling parameters from restore_filename"""
+
+
+class UsageError(Exception):
+    """The arguments call for the usage text."""
+
+
+class RangeFileError(Exception):
+    """The file given to -r is not a range file."""
+
+
+@dataclass
+class Options:
+    data: str = ""
+    lower: float = -1.0
+    upper: float = 1.0
+    label_limits: Interval | None = None
+    save: str | None = None
+    restore: str | None = None
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run svm-scale, and return its exit code."""
+    try:
+        _run(_parse_options(sys.argv[1:] if argv is None else argv))
+    except UsageError:
+        print(USAGE)
+    except RangeFileError as error:
+        _report(f"ERROR: failed to read scaling parameters\n{error}")
+        return 255
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python's last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _report(f"can't open file {error.filename}" if error.filename else f"ERROR: {error}")
+    except ValueError as error:
+        _report(str(error))
+    else:
+        return 0
+    return 1
+
+
+def _parse_options(argv: list[str]) -> Options:
+    options, words = Options(), iter(argv)
+    try:
+        while (word := next(words, "")).startswith("-"):
+            match word[1:2]:
+                case "l":
+                    options.lower = _limit(next(words))
+                case "u":
+                    options.upper = _limit(next(words))
+                case "y":
+                    options.label_limits = _limit(next(words)), _limit(next(words))
+                case "s":
+                    options.save = next(words)
+                case "r":
+                    options.restore = next(words)
+                case _:
+                    _report("unknown option")
+                    raise UsageError
+    except (StopIteration, ValueError):
+        raise UsageError from None
+    for lower, upper in filter(None, [(options.lower, options.upper), options.label_limits]):
+        if not -np.inf < lower < upper < np.inf:
+            raise ValueError("inconsistent lower/upper specification")
+    if options.save is not None and options.restore is not None:
+        raise ValueError("cannot use -r and -s simultaneously")
+    if not word or list(words):
+        raise UsageError
+    return replace(options, data=word)
+
+
+def _limit(word: str) -> float:
+    """Debian's svm-scale reads a limit in single precision, which shows in its output."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(word))
+
+
+def _run(options: Options) -> None:
+    rows = parse_rows(read_bytes(options.data), options.data)
+    if rows.base == 0:
+        _report("WARNING: minimal feature index is 0, but indices should start from 1")
+    ranges = _measure(rows, options)
+    if options.restore is not None:
+        ranges = _restore(ranges, options.restore, options.data)
+    if options.save is not None:
+        with write_atomically(options.save) as file:
+            file.write(format_ranges(ranges).encode())
+        if rows.base == 0:
+            _report(
+                "WARNING: scaling factors with indices smaller than 1 are not stored to the file "
+                f"{options.save}."
+            )
+    written = 0
+    for block in _scale(rows, ranges):
+        sys.stdout.write(format_rows(block, "%.17g", "%g"))
+        written += len(block.values)
+    sys.stdout.flush()
+    if written > len(rows.values):
+        _report(
+            f"WARNING: original #nonzeros {len(rows.values)}\n"
+            f"       > new      #nonzeros {written}\n"
+            "If feature values are non-negative and sparse, use -l 0 rather than the default -l -1"
+        )
+
+
+def _measure(rows: Rows, options: Options) -> Ranges:
+    """The extremes of the labels, and of every feature that occurs."""
+    indices, column, counts = np.unique(rows.indices, return_inverse=True, return_counts=True)
+    # A missing pair counts as a zero, except at index 0, which LIBSVM takes for no feature.
+    has_zeros = (counts < len(rows)) & (indices > 0)
+    low, high = np.where(has_zeros, 0, np.inf), np.where(has_zeros, 0, -np.inf)
+    np.minimum.at(low, column, rows.values)
+    np.maximum.at(high, column, rows.values)
+    largest = sys.float_info.max
+    seen = rows.labels.min(initial=largest), rows.labels.max(initial=-largest)
+    return Ranges(
+        LabelRange(options.label_limits, seen) if options.label_limits else None,
+        FeatureRanges((options.lower, options.upper), indices.astype(np.int64), low, high),
+    )
+
+
+def _restore(measured: Ranges, path: str, data: str) -> Ranges:
+    """The ranges of a file, with the measured ones for labels and index 0 where it has none."""
+    try:
+        stored = parse_ranges(read_bytes(path), path)
+    except ValueError as error:
+        raise RangeFileError(error) from None
+    own, features = measured.features, stored.features
+    unseen = own.indices[(own.low != own.high) & ~np.isin(own.indices, features.indices)]
+    for index in unseen[unseen > 0]:
+        _report(
+            f"WARNING: feature index {index} appeared in file {data} was not seen in the scaling "
+            f"factor file {path}. The feature is scaled to 0."
+        )
+    if 0 in unseen:
+        features = FeatureRanges(
+            features.limits,
+            np.insert(features.indices, 0, 0),
+            np.insert(features.low, 0, own.low[0]),
+            np.insert(features.high, 0, own.high[0]),
+        )
+    return Ranges(stored.labels or measured.labels, features)
+
+
+def _scale(rows: Rows, ranges: Ranges) -> Iterator[Rows]:
+    """The scaled rows, a block at a time: zeros may become values, and the whole may not fit."""
+    labels, features = ranges.labels, ranges.features
+    if labels:
+        rows = replace(rows, leading=_rescale(rows.leading, *labels.seen, labels.limits))
+    varies = features.low != features.high
+    indices, low, high = features.indices[varies], features.low[varies], features.high[varies]
+    scaled_zero = _rescale(np.zeros(len(indices)), low, high, features.limits)
+    filled = np.flatnonzero((scaled_zero != 0) & (indices > 0))
+    # Each cell is numbered row * width + column. The added index stops searches past the end.
+    width, bounded = len(indices) + 1, np.append(indices, -1)
+    for block in rows.blocks(added_per_row=len(filled)):
+        column = np.searchsorted(indices, block.indices)
+        kept = bounded[column] == block.indices
+        column, starts = column[kept], np.arange(len(block) + 1) * width
+        given = _rescale(block.values[kept], low[column], high[column], features.limits)
+        cells = np.append(starts[block.owners()[kept]] + column, starts[:-1, None] + filled)
+        # The first of two equal cells is kept, so a given value wins over a scaled zero.
+        cells, first = np.unique(cells, return_index=True)
+        values = np.append(given, np.tile(scaled_zero[filled], len(block)))[first]
+        cells, values = cells[values != 0], values[values != 0]
+        yield Rows(block.leading, np.searchsorted(cells, starts), indices[cells % width], values)
+
+
+def _rescale(values: Floats, low: Floats | float, high: Floats | float, limits: Interval) -> Floats:
+    """Map [low, high] to the limits. The order of operations is LIBSVM's, for the same bits."""
+    lower, upper = limits
+    with np.errstate(all="ignore"):
+        between = lower + (upper - lower) * (values - low) / (high - low)
+    return np.where(values == low, lower, np.where(values == high, upper, between))
+
+
+def _report(message: str) -> None:
+    print(message, file=sys.stderr)
