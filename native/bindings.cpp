@@ -172,6 +172,23 @@ void compress(Array2<const double> dense, Array<double> values, Array<int32_t> f
     }
 }
 
+// Sums of squares between consecutive `starts`, in float64 and in an order fixed for each row.
+template <class T>
+void squared_norms(Array<const T> values, Indices starts, Array<double> norms) {
+  const Span start = checked(starts, values.size() + 1);
+  require_size(norms.size() + 1, starts);
+  nb::gil_scoped_release unlocked;
+  for (Index r = 0; r + 1 < start.size; ++r) {
+    double sums[4] = {};
+    Index k = start[r];
+    for (; k + 4 <= start[r + 1]; k += 4)
+      for (int lane = 0; lane < 4; ++lane)
+        sums[lane] += double(values(k + lane)) * values(k + lane);
+    for (; k < start[r + 1]; ++k) sums[0] += double(values(k)) * values(k);
+    norms(r) = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+}
+
 // A converted copy would swallow the results, so no argument is converted.
 template <class... Args, size_t... Place>
 void define(nb::module_& module, const char* name, void (*function)(Args...),
@@ -190,6 +207,7 @@ void define_typed(nb::module_& module) {
   define(module, "product", product<T>);
   define(module, "stored_product", stored_product<T>);
   define(module, "smo", smo<T>);
+  define(module, "squared_norms", squared_norms<T>);
 }
 
 void choose(Doubles score, Doubles beta, Doubles lower, Doubles upper, Index count,

@@ -103,3 +103,6 @@ class Loops(Protocol):
 
     def compress(self, dense: Floats, values: Floats, features: NDArray[np.int32], /) -> None:
         """Write the non-zeros in CSR order, and perhaps one zero after them, while room lasts."""
+
+    def squared_norms(self, values: Values, starts: Indices, norms: Floats, /) -> None:
+        """Write the sum of squares of the values between each two consecutive `starts`."""

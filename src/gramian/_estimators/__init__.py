@@ -1,0 +1,1 @@
+"""scikit-learn's interface: validate, call down, name the results."""

@@ -1,0 +1,258 @@
+"""Support vector classification: one binary SVM for each pair of classes."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from gramian._estimators import inputs
+from gramian._estimators.svm import BaseSVM, documented
+from gramian._solvers.certificate import Certificate
+from gramian._training.classes import NuLimit
+from gramian._training.machine import Machine, class_scores, elected
+from gramian._training.probability import class_probabilities
+from gramian._training.settings import Formulation, Settings
+from gramian._types import Floats, Indices
+
+CLASSIFIER_PARAMETERS = """\
+class_weight : dict or "balanced", default=None
+        Multiplies the weight of each class's rows. "balanced" gives all classes the same total.
+    probability : bool, default=False
+        Whether to fit `predict_proba`, by Platt scaling on five folds.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        One column for each class, or for each pair of classes.
+    break_ties : bool, default=False
+        Whether tied votes go to the larger decision value, instead of to the first class.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds of `probability`."""
+
+
+def _asks_for_probabilities(estimator: "BaseClassifier") -> bool:
+    if not estimator._calibrates():
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class BaseClassifier(ClassifierMixin, BaseSVM):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A weight of k counts as k copies of its row."""
+        self._fit(X, y, sample_weight)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """For two classes, one value that is positive for `classes_[1]`.
+
+        For more, a column for each class or each pair, as `decision_function_shape` says.
+        """
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return -self._values(X)[:, 0]
+        if self.decision_function_shape == "ovo":
+            return self._values(X)
+        return self._values(X, lambda values: class_scores(values, len(self.classes_)))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class that wins most of its pairs."""
+        check_is_fitted(self)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        count = len(self.classes_)
+        if self.break_ties and count > 2:
+            chosen = self._values(X, lambda values: class_scores(values, count).argmax(axis=1))
+        else:
+            chosen = self._values(X, lambda values: elected(values, count))
+        return np.asarray(self.classes_[chosen])
+
+    @available_if(_asks_for_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability. Near a boundary, the likeliest may not be `predict`'s."""
+        check_is_fitted(self)
+        if (sigmoids := self._machine.sigmoids) is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return self._values(X, lambda v: class_probabilities(v, sigmoids, len(self.classes_)))
+
+    @available_if(_asks_for_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    def _calibrates(self) -> bool:
+        return self.probability != "deprecated" and bool(self.probability)
+
+    def _target(self, y: Any, weights: Floats) -> tuple[NDArray[Any], Floats, Floats | None]:
+        target = inputs.checked_target(self, y, len(weights), numeric=False)
+        check_classification_targets(target)
+        classes, labels = np.unique(target, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(
+                "The number of classes has to be greater than one; got 1 class: every row is "
+                f"labelled {classes.tolist()[0]!r}."
+            )
+        totals = np.bincount(labels, weights)
+        class_weights = self._class_weights(classes, totals)
+        # A class without weight is as if its rows had not been given.
+        present = totals * class_weights > 0
+        if present.sum() < 2:
+            raise ValueError(self._one_class_left())
+        self.classes_, self.class_weight_ = classes[present], class_weights[present]
+        numbers = np.maximum(np.cumsum(present) - 1, 0)
+        return numbers[labels], weights * present[labels], self.class_weight_
+
+    def _one_class_left(self) -> str:
+        return "Invalid input - all samples with positive weights belong to the same class."
+
+    def _class_weights(self, classes: NDArray[Any], totals: Floats) -> Floats:
+        if self.class_weight == "balanced":
+            share = totals.sum() / np.count_nonzero(totals)
+            return np.asarray(share / np.where(totals > 0, totals, np.inf))
+        given, names = self.class_weight or {}, classes.tolist()
+        # A fold may lack a class, so a stray key is a mistake only beside a class without one.
+        if (strays := set(given) - set(names)) and set(names) - set(given):
+            raise ValueError(f"class_weight names {list(strays)}, but the classes are {names}.")
+        weights = np.array([given.get(name, 1) for name in names], float)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(f"class_weight must be finite and not negative, but it is {given}.")
+        return weights
+
+    def _settings(self, progress: Any) -> Settings:
+        settings = super()._settings(progress)
+        if not self._calibrates():
+            return settings
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        return replace(settings, probability_seed=seed)
+
+    def _adopt(
+        self,
+        machine: Machine,
+        history: tuple[Certificate, ...],
+        steps: Indices,
+        shape: tuple[int, ...],
+    ) -> None:
+        super()._adopt(machine, history, steps, shape)
+        self.n_iter_: Any = np.minimum(steps, 2**31 - 1).astype(np.int32)
+        self.probA_, self.probB_ = (
+            np.empty((2, 0)) if machine.sigmoids is None else machine.sigmoids
+        )
+
+
+@documented(CLASSIFIER_PARAMETERS)
+class SVC(BaseClassifier):
+    """C-support vector classification: minimises ½‖w‖² + C Σ hinge loss.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of each unit by which a row falls short of the margin. `inf` is the hard margin.
+    {shared parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from gramian import SVC
+    >>> model = SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "odd", "odd"])
+    >>> model.predict([[0.9, 0.1]]).tolist(), model.certificate_.converged
+    (['odd'], True)
+    """
+
+    _kind = "c_svc"
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        precision: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented(CLASSIFIER_PARAMETERS)
+class NuSVC(BaseClassifier):
+    """ν-support vector classification: `SVC`, with a share of the rows in place of C.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the rows fall short of the margin, and at least this share are
+        support vectors.
+    {shared parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from gramian import NuSVC
+    >>> NuSVC(nu=0.5).fit([[0], [1], [3], [4]], [0, 0, 1, 1]).predict([[0.5], [3.5]]).tolist()
+    [0, 1]
+    """
+
+    _kind = "nu_svc"
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        precision: str = "auto",
+        max_time: float | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _one_class_left(self) -> str:
+        return f"specified nu is infeasible. {super()._one_class_left()}"
+
+    def _formulation(self, target: NDArray[Any], weights: Floats) -> Formulation:
+        names, totals = self.classes_.tolist(), np.bincount(target, weights)
+        if not (limit := NuLimit.of(totals, names)).allows(self.nu):
+            if not NuLimit.of(totals / self.class_weight_, names).allows(self.nu):
+                raise ValueError(limit.refusal(self.nu))
+            # scikit-learn ignores these weights, so a program that it runs must not fail here.
+            message = f"With this class_weight, {limit.refusal(self.nu)} Such a pair always goes to its heavier class."
+            warnings.warn(message, UserWarning, stacklevel=4)
+        return super()._formulation(target, weights)

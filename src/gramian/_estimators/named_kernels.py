@@ -1,0 +1,68 @@
+"""Turns scikit-learn's `kernel`, `gamma`, `degree` and `coef0` into a kernel object."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+
+from gramian._training.svm import OVERFLOW
+from gramian._types import Floats, Matrix
+from gramian.kernels import Gaussian, Kernel, Linear, Polynomial, Sigmoid
+from gramian.kernels._layout import row_chunks
+
+
+def own_kernel(estimator: Any) -> Kernel:
+    """A copy of the estimator's kernel object, which later changes to the original cannot reach."""
+    defaults = inspect.signature(type(estimator)).parameters
+    for name in ("gamma", "degree", "coef0"):
+        if name in defaults and (value := getattr(estimator, name)) != defaults[name].default:
+            raise ValueError(
+                f"{name}={value!r} has no effect beside the kernel object {estimator.kernel!r}. "
+                f"Set it on the kernel, or as kernel__{name}."
+            )
+    kernel: Kernel = copy.deepcopy(estimator.kernel)
+    return kernel
+
+
+def svm_kernel(estimator: Any, X: Matrix, weights: Floats) -> Kernel:
+    if isinstance(estimator.kernel, Kernel):
+        return own_kernel(estimator)
+    if estimator.kernel == "linear":
+        return Linear()
+    if estimator.gamma == "scale":
+        variance = _variance(X, weights)
+        gamma = 1 / (X.shape[1] * variance) if variance else 1.0
+    else:
+        gamma = 1 / X.shape[1] if estimator.gamma == "auto" else float(estimator.gamma)
+    degree, coef0 = int(estimator.degree), float(estimator.coef0)
+    kernels = {
+        "rbf": Gaussian(gamma),
+        "poly": Polynomial(degree, gamma, coef0),
+        "sigmoid": Sigmoid(gamma, coef0),
+    }
+    return kernels[estimator.kernel]
+
+
+def _variance(X: Matrix, weights: Floats) -> float:
+    """The variance of all cells, with each row counted by its weight."""
+    cells = weights.sum() * X.shape[1]
+
+    def moment(centre: float, power: int) -> float:
+        if isinstance(X, np.ndarray):
+            parts = (np.subtract(X[rows], centre, dtype=float) ** power for rows in row_chunks(X))
+            return float(
+                (np.concatenate([part.sum(axis=1) for part in parts]) * weights).sum() / cells
+            )
+        counts = np.diff(X.indptr)
+        stored = (np.repeat(weights, counts) * (X.data.astype(float) - centre) ** power).sum()
+        absent = (weights * (X.shape[1] - counts.astype(float))).sum()
+        return float((stored + absent * np.power(-centre, power)) / cells)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = moment(0, 1)
+        variance = moment(mean, 2)
+    if not np.isfinite(variance):
+        raise ValueError(OVERFLOW)
+    # Constant data has a variance of rounding alone.
+    return variance if np.sqrt(variance) > 8 * np.finfo(float).eps * abs(mean) else 0.0

@@ -1,0 +1,70 @@
+"""The values that each parameter may take. A name means the same in every estimator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rule:
+    description: str
+    allows: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        either = f"{self.description} or {other.description}"
+        return Rule(either, lambda value: self.allows(value) or other.allows(value))
+
+
+def number(description: str, test: Callable[[Any], bool], kind: type = Real) -> Rule:
+    return Rule(description, lambda value: isinstance(value, kind) and bool(test(value)))
+
+
+def one_of(*options: str | None) -> Rule:
+    names = ", ".join(map(repr, options))
+    return Rule(names, lambda value: isinstance(value, str | None) and value in options)
+
+
+FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
+POSITIVE = number("a positive number", lambda value: 0 < value < math.inf)
+NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
+NONE = one_of(None)
+CALLABLE = Rule("a kernel object or function", callable)
+
+RULES = {
+    "C": number("a positive number or inf", lambda value: value > 0),
+    "nu": number("a number in (0, 1]", lambda value: 0 < value <= 1),
+    "epsilon": NON_NEGATIVE,
+    "kernel": one_of("linear", "poly", "rbf", "sigmoid", "precomputed") | CALLABLE,
+    "degree": number("a whole number of at least 0", lambda value: value >= 0, Integral),
+    "gamma": NON_NEGATIVE | one_of("scale", "auto"),
+    "coef0": number("a finite number", math.isfinite),
+    "tol": POSITIVE,
+    "max_iter": number("a whole number of at least -1", lambda value: value >= -1, Integral),
+    "max_time": number("a number of seconds", lambda value: value >= 0) | NONE,
+    "n_jobs": number("a whole number other than 0", bool, Integral) | NONE,
+    "cache_size": POSITIVE | NONE,
+    "precision": one_of("auto", "double"),
+    "class_weight": Rule("a dict", lambda value: isinstance(value, dict))
+    | one_of("balanced", None),
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "verbose": FLAG | number("a whole number", lambda value: value >= 0, Integral),
+    "shrinking": FLAG,
+    # "deprecated" is scikit-learn's default, which arrives with a copy of its parameters.
+    "probability": FLAG | one_of("deprecated"),
+    "break_ties": FLAG,
+    "warm_start": FLAG,
+}
+
+
+def check_parameters(estimator: Any, **own_rules: Rule) -> None:
+    """Raise a ValueError for the first parameter that breaks its rule."""
+    for name, rule in (RULES | own_rules).items():
+        if name in vars(estimator) and not rule.allows(value := getattr(estimator, name)):
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be "
+                f"{rule.description}. Got {value!r} instead."
+            )

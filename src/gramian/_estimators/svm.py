@@ -1,0 +1,234 @@
+"""What the five SVM estimators share."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gramian._estimators import inputs
+from gramian._estimators.named_kernels import svm_kernel
+from gramian._estimators.parameters import check_parameters
+from gramian._progress import progress_bar
+from gramian._solvers.certificate import Certificate
+from gramian._training.machine import Machine
+from gramian._training.settings import Formulation, Kind, Settings
+from gramian._training.svm import train
+from gramian._types import Floats, Indices, Matrix
+from gramian.kernels import Kernel, Linear
+
+KERNEL_PARAMETERS = """\
+kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, Kernel or callable, default="rbf"
+        An object from `gramian.kernels` runs as fast as a named kernel. A plain callable gets two
+        blocks of rows, and its matrix is held whole.
+    degree : int, default=3
+        Of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        Of "rbf", "poly" and "sigmoid". "scale" is 1 / (n_features · X.var()), and "auto" is
+        1 / n_features.
+    coef0 : float, default=0.0
+        Of "poly" and "sigmoid".
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions that any row may keep.
+    shrinking : bool, default=True
+        Whether to solve for the rows that can still move apart from the others. It changes the
+        speed, not the answer.
+    cache_size : float, default=None
+        An upper limit on cached kernel values, in MB. None takes what pays, up to a quarter of the
+        machine's or container's memory.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps for each binary problem, or -1 for no limit.
+    max_time : float, default=None
+        Seconds, after which the fit returns a usable model with a `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every usable core, and -1 every core.
+    precision : {"auto", "double"}, default="auto"
+        "double" forbids kernel values rounded to float32.
+    warm_start : bool, default=False
+        Whether to start from the last fit. Its rows must come first, in the same order."""
+
+ATTRIBUTES = """\
+certificate_ : Certificate
+        `primal`, `dual`, `gap`, `violation` and `converged`: the evidence that the fit is optimal.
+    history_ : tuple of Certificate
+        The certificate's course during the fit. Each entry's `steps` says when it held.
+    support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, n_iter_, fit_status_
+        As in scikit-learn."""
+
+UNUSED_SEED = """\
+random_state : int, RandomState or None, default=None
+        Has no effect: nothing in the fit is random."""
+
+Class = TypeVar("Class", bound=type)
+
+
+def documented(own_parameters: str) -> Callable[[Class], Class]:
+    """Fill in the parts of a docstring that the estimators share."""
+
+    def fill(cls: Class) -> Class:
+        shared = f"{KERNEL_PARAMETERS}\n    {own_parameters}"
+        text = inspect.cleandoc(cls.__doc__ or "")
+        for mark, part in (("{shared parameters}", shared), ("{attributes}", ATTRIBUTES)):
+            text = text.replace(mark, part.replace("\n    ", "\n"))
+        cls.__doc__ = text
+        return cls
+
+    return fill
+
+
+class BaseSVM(BaseEstimator):
+    _kind: ClassVar[Kind]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed()
+        tags.input_tags.sparse = not self._is_precomputed()
+        return tags
+
+    @property
+    def coef_(self) -> Any:
+        """The weights of the features, for a linear kernel. Read-only."""
+        check_is_fitted(self)
+        if type(self._machine.expansion.kernel) is not Linear:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        weights = self._sign() * self._machine.expansion.weights
+        (weights if isinstance(weights, np.ndarray) else weights.data).flags.writeable = False
+        return self._as_fitted_storage(weights)
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        """Store a constructor's arguments, given as its `locals()`, under their own names."""
+        vars(self).update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        check_parameters(self)
+        with inputs.unchanged_on_failure(self):
+            last_classes = getattr(self, "classes_", None)
+            points = self._training_points(X)
+            weights = inputs.checked_weights(sample_weight, points.shape[0])
+            target, weights, class_weights = self._target(y, weights)
+            stored = self._is_precomputed() or self._is_callable()
+            all_weights = weights if class_weights is None else weights * class_weights[target]
+            with progress_bar(self.tol, bool(self.verbose)) as progress:
+                machine, report = train(
+                    points,
+                    target,
+                    weights,
+                    None if stored else svm_kernel(self, points, weights),
+                    self._formulation(target, all_weights),
+                    self._settings(progress),
+                    class_weights=class_weights,
+                    guess=self._guess(len(weights), last_classes),
+                )
+            self._adopt(machine, report.history, report.steps, points.shape)
+        if message := report.warning(self.max_iter, self.max_time):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _adopt(
+        self,
+        machine: Machine,
+        history: tuple[Certificate, ...],
+        steps: Indices,
+        shape: tuple[int, ...],
+    ) -> None:
+        """Become the fitted estimator of this machine, trained on data of this shape."""
+        self._machine, expansion = machine, machine.expansion
+        self.history_, self.certificate_ = history, history[-1]
+        self.fit_status_, self.shape_fit_ = int(not history[-1].converged), shape
+        self.n_iter_ = int(steps[0])
+        self.support_ = machine.support.astype(np.int32)
+        self.n_support_ = machine.counts.astype(np.int32)
+        self.support_vectors_ = self._as_fitted_storage(expansion.centres)
+        self.dual_coef_ = self._as_fitted_storage(self._sign() * expansion.coefficients)
+        self.intercept_ = self._sign() * expansion.intercepts + 0.0
+
+    def _values(
+        self, X: Any, then: Callable[[Floats], NDArray[Any]] = lambda values: values
+    ) -> NDArray[Any]:
+        """The machine's outputs for X, in LIBSVM's signs."""
+        check_is_fitted(self)
+        expansion = self._machine.expansion
+        if hasattr(self, "_fit_rows"):
+            block = inputs.checked_block(
+                self.kernel(X, self._fit_rows), (_count(X), self.shape_fit_[0])
+            )
+            return expansion(block[:, self.support_], self.n_jobs, then)
+        if sparse.issparse(X) and not sparse.issparse(expansion.centres):
+            raise ValueError(
+                f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
+            )
+        points = inputs.checked_points(self, X, fitting=False)
+        return expansion(
+            points if expansion.kernel else points[:, self.support_], self.n_jobs, then
+        )
+
+    def _training_points(self, X: Any) -> Matrix:
+        """The points, or their kernel matrix."""
+        for name in ("_fit_rows", "n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if self._is_callable():
+            self._fit_rows = copy.copy(X)
+            return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))
+        if self._is_precomputed() and sparse.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        points = inputs.checked_points(self, X, fitting=True)
+        if self._is_precomputed() and points.shape[0] != points.shape[1]:
+            raise ValueError(
+                "Precomputed matrix must be a square matrix. "
+                f"Input is a {points.shape[0]}x{points.shape[1]} matrix."
+            )
+        return points
+
+    def _target(self, y: Any, weights: Floats) -> tuple[NDArray[Any], Floats, Floats | None]:
+        """What to train on, each row's weight, and each class's."""
+        return inputs.checked_target(self, y, len(weights), numeric=True), weights, None
+
+    def _formulation(self, target: NDArray[Any], weights: Floats) -> Formulation:
+        strengths = {
+            name: float(vars(self)[name]) for name in {"C", "nu", "epsilon"} & set(vars(self))
+        }
+        return Formulation(self._kind, **strengths)
+
+    def _settings(self, progress: Any) -> Settings:
+        limits = self.tol, self.max_iter, self.max_time, self.n_jobs, self.cache_size
+        return Settings(*limits, self.precision, self.shrinking, progress=progress)
+
+    def _guess(self, rows: int, last_classes: NDArray[Any] | None) -> Floats | None:
+        """The last fit's coefficients by row. Any guess is safe; a good one saves time."""
+        if not (self.warm_start and hasattr(self, "_machine")):
+            return None
+        if last_classes is not None and not np.array_equal(last_classes, self.classes_):
+            return None
+        support, coefficients = self._machine.support, self._machine.expansion.coefficients
+        guess = np.zeros((len(coefficients), rows))
+        guess[:, support[support < rows]] = coefficients[:, support < rows]
+        return guess
+
+    def _sign(self) -> float:
+        """scikit-learn negates LIBSVM's values for two classes, so that positive means the second."""
+        return -1.0 if len(self._machine.counts) == 2 else 1.0
+
+    def _as_fitted_storage(self, array: Matrix) -> Any:
+        if isinstance(self._machine.expansion.centres, np.ndarray):
+            return array
+        as_arrays = get_config().get("sparse_interface") == "sparray"
+        return (sparse.csr_array if as_arrays else sparse.csr_matrix)(array)
+
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _is_callable(self) -> bool:
+        return callable(self.kernel) and not isinstance(self.kernel, Kernel)
+
+
+def _count(X: Any) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))

@@ -1,0 +1,1 @@
+"""How K is computed: tiles, the row cache, precision, the memory budget and threads."""

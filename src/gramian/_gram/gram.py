@@ -1,0 +1,112 @@
+"""What a solver may ask of a kernel matrix, and the simplest answer: one that is stored whole."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from gramian._gram.workers import Workers
+from gramian._native import native
+from gramian._types import Floats, Indices, Values
+
+
+class Gram(ABC):
+    """The symmetric matrix K of a kernel on some rows.
+
+    Methods that take a `deadline` raise `Overdue` once `time.monotonic()` has passed it.
+    """
+
+    workers: Workers
+    #: Whether kernel values are float64.
+    is_exact = True
+    #: The error of a kernel value, relative to the geometric mean of its two diagonal entries.
+    rounding = float(np.finfo(float).eps)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def diagonal(self) -> Floats: ...
+
+    @abstractmethod
+    def block(self, rows: Indices, deadline: float = math.inf) -> Values:
+        """K[rows, rows], which the caller must not change."""
+
+    @abstractmethod
+    def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
+        """K[:, columns] @ weights, for distinct columns."""
+
+    @abstractmethod
+    def exact_product(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        """K[rows, columns] @ weights, from float64 kernel values."""
+
+    @abstractmethod
+    def subset(self, rows: Indices) -> "Gram":
+        """The matrix of these rows alone."""
+
+    def exact(self) -> "Gram":
+        """The same matrix with float64 values."""
+        return self
+
+    def fragility(self) -> Floats:
+        """A number for each row that is largest where its values lose most to rounding."""
+        return self.diagonal()
+
+    def reuses_rows(self) -> bool:
+        """Whether a product is so cheap, for columns seen before, that subsets would not pay."""
+        return False
+
+    @contextlib.contextmanager
+    def cached(self, wanted: bool = True) -> Iterator["Gram"]:
+        """The same matrix, keeping what it computes where that pays."""
+        yield self
+
+
+class StoredGram(Gram):
+    """Some rows of a float64 matrix in memory: a precomputed kernel, or a callable's result."""
+
+    def __init__(self, matrix: Floats, workers: Workers, ids: Indices | None = None) -> None:
+        self._matrix, self.workers = np.ascontiguousarray(matrix, float), workers
+        self._ids = np.arange(len(matrix)) if ids is None else ids
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def diagonal(self) -> Floats:
+        return self._matrix.diagonal()[self._ids]
+
+    def block(self, rows: Indices, deadline: float = math.inf) -> Values:
+        return self._matrix[np.ix_(self._ids[rows], self._ids[rows])]
+
+    def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
+        return stored_product(self._matrix, self._ids[columns], weights, self.workers)[self._ids]
+
+    def exact_product(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        return self.product(columns, weights)[rows]
+
+    def subset(self, rows: Indices) -> Gram:
+        return StoredGram(self._matrix, self.workers, self._ids[rows])
+
+    def reuses_rows(self) -> bool:
+        return True
+
+
+# Reading a stored value costs about as much as this many features of a dot product.
+READ_COST = 12
+
+
+def stored_product(stored: Values, rows: Indices, weights: Floats, workers: Workers) -> Floats:
+    """weights @ stored[rows], without a copy of the rows."""
+    sums = np.zeros(stored.shape[1])
+
+    def add(part: slice) -> None:
+        native.stored_product(stored[:, part], rows, weights, sums[part])
+
+    workers.split(add, len(sums), READ_COST * len(sums) * len(rows))
+    return sums

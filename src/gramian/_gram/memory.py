@@ -1,0 +1,55 @@
+"""The memory budget for cached kernel rows."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# A lease leaves the rest to the subproblems under it, whose short rows are read far more often.
+LARGEST_SHARE = 0.7
+
+
+def machine_memory() -> int:
+    """The bytes of memory that this machine, or this container, has."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for file in map(Path, _CONTAINER_LIMITS):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+class Memory:
+    """A limit in MB, shared equally by `users` threads.
+
+    Each thread keeps one buffer for the whole fit and leases it like a stack, since touching
+    new memory can cost more than the arithmetic that fills it.
+    """
+
+    def __init__(self, limit_mb: float | None, users: int = 1) -> None:
+        self._limit_mb, self._users = limit_mb, users
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def lease(self, wanted: int) -> Iterator[NDArray[np.uint8]]:
+        """Up to `wanted` bytes."""
+        limit = machine_memory() / 4 if self._limit_mb is None else self._limit_mb * 2**20
+        # Float64 rows and subproblems can follow under the first lease. Untouched pages are free.
+        size = int(min(limit / self._users, 4 * wanted))
+        if not getattr(self._thread, "leases", 0):
+            self._thread.leases = 0
+            if len(getattr(self._thread, "free", ())) < size:
+                self._thread.free = np.empty(size, np.uint8)
+        free = self._thread.free
+        granted = min(wanted + 63, int(LARGEST_SHARE * len(free))) // 64 * 64
+        self._thread.free = free[granted:]
+        self._thread.leases += 1
+        try:
+            yield free[:granted]
+        finally:
+            self._thread.free = free
+            self._thread.leases -= 1

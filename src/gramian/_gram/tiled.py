@@ -1,0 +1,199 @@
+"""Kernel matrices that are computed in tiles as they are needed, and never held whole."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gramian._gram.cache import CachedGram
+from gramian._gram.gram import Gram, stored_product
+from gramian._gram.memory import Memory
+from gramian._gram.workers import LEAST_WORK_TO_SHARE, Workers
+from gramian._types import Floats, Indices, Matrix, Values
+from gramian.kernels._program import Program
+
+# Up to this many rows, float64 costs next to nothing.
+MAX_ROWS_ALWAYS_EXACT = 1000
+# float32 values with a larger relative error than this are of no use even for a first pass.
+MAX_ROUNDING = 1e-4
+# Squares of kernel values must stay well inside float32's range.
+FLOAT32_RANGE = (1e-12, 1e12)
+SAMPLE_ROWS = 24
+# Below this cost, computing a row again is faster than keeping it.
+MIN_COST_TO_CACHE = 64
+# The native tile's width. A block is computed in strips of this many columns.
+STRIP = 128
+# Exact products convert this many values to float64 at a time.
+EXACT_CHUNK = 1 << 21
+
+
+class TiledGram(Gram):
+    """K for the rows `ids` of a program's points."""
+
+    def __init__(self, program: Program, workers: Workers, memory: Memory, exact: bool) -> None:
+        self._program, self.workers, self._memory = program, workers, memory
+        self._ids = np.arange(program.shape[0])
+        self.is_exact = exact or len(self) <= MAX_ROWS_ALWAYS_EXACT
+        if not self.is_exact:
+            self._diagonal = program.diagonal(np.float32)
+            self.rounding = self._measure_rounding()
+            self.is_exact = not self.rounding < MAX_ROUNDING
+        if self.is_exact:
+            self._diagonal, self.rounding = program.diagonal(np.float64), Gram.rounding
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @property
+    def dtype(self) -> type[np.float32 | np.float64]:
+        return np.float64 if self.is_exact else np.float32
+
+    @property
+    def cost(self) -> float:
+        return self._program.cost * (2 if self.is_exact else 1)
+
+    def diagonal(self) -> Floats:
+        return self._diagonal[self._ids]
+
+    def fragility(self) -> Floats:
+        tables = self._program.tiles(self.dtype).right
+        return np.asarray(sum(table.squared_norms[self._ids] for table in tables), float)
+
+    def block(self, rows: Indices, deadline: float = math.inf) -> Values:
+        tiles, ids, size = self._program.tiles(self.dtype), self._ids[rows], len(rows)
+        # A row length near a power of two would put a whole column in one set of the cache.
+        block = np.empty((size, size // 32 * 32 + 48), self.dtype)[:, :size]
+
+        def fill(start: int) -> None:
+            strip = slice(start, end := min(start + STRIP, size))
+            slots = np.arange(start, end)
+            tiles.store(ids[:end], ids[strip], block[:end, strip], block[:, :end], slots)
+
+        strips = range(0, size, STRIP)[::-1]
+        if size * size * self.cost / 2 > LEAST_WORK_TO_SHARE:
+            self.workers.map(fill, strips, deadline)
+        else:
+            for start in strips:
+                fill(start)
+        return block
+
+    def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
+        tiles, ids = self._program.tiles(self.dtype), self._ids[columns]
+        sums = np.zeros((len(self), 1))
+
+        def add(part: slice) -> None:
+            tiles.add_product(self._ids[part], ids, weights[None], sums[part])
+
+        self.workers.split(add, len(self), len(self) * len(ids) * self.cost, deadline)
+        return sums[:, 0]
+
+    def exact_product(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        sums = np.zeros((len(rows), 1))
+        step = max(STRIP, int(EXACT_CHUNK / self._program.cost))
+
+        def add(part: slice) -> None:
+            for start in range(0, len(columns), step):
+                left, right = self._ids[rows[part]], self._ids[columns[start : start + step]]
+                self._program.exact_tiles(left, right).add_product(
+                    np.arange(len(left)),
+                    np.arange(len(right)),
+                    weights[None, start : start + step],
+                    sums[part],
+                )
+
+        work = 2 * len(rows) * len(columns) * self._program.cost
+        self.workers.split(add, len(rows), work, deadline)
+        return sums[:, 0]
+
+    def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
+        """out[slots] = K[rows]."""
+        tiles, ids = self._program.tiles(self.dtype), self._ids[rows]
+
+        def fill(part: slice) -> None:
+            tiles.store(self._ids[part], ids, None, out[:, part], slots)
+
+        self.workers.split(fill, len(self), len(self) * len(ids) * self.cost, deadline)
+
+    def subset(self, rows: Indices) -> Self:
+        part = copy.copy(self)
+        part._ids = self._ids[rows]
+        return part
+
+    def exact(self) -> Self:
+        twin = copy.copy(self)
+        twin.is_exact, twin.rounding = True, Gram.rounding
+        return twin
+
+    @contextlib.contextmanager
+    def cached(self, wanted: bool = True) -> Iterator[Gram]:
+        if not wanted or self.cost < MIN_COST_TO_CACHE:
+            yield self
+            return
+        row_bytes = len(self) * np.dtype(self.dtype).itemsize
+        with self._memory.lease(len(self) * row_bytes) as buffer:
+            slots = len(buffer) // row_bytes
+            store = buffer[: slots * row_bytes].view(self.dtype).reshape(slots, len(self))
+            yield CachedGram(self, store)
+
+    def _measure_rounding(self) -> float:
+        """float32's largest relative error on a sample that includes the most fragile rows."""
+        scale = np.abs(self._diagonal)
+        if not FLOAT32_RANGE[0] < scale.max() < FLOAT32_RANGE[1]:
+            return math.inf
+        rows = telling_sample(self.fragility(), SAMPLE_ROWS)
+        places, exact = np.arange(len(rows)), np.empty((len(rows), len(rows)))
+        self._program.exact_tiles(rows, rows).store(places, places, exact)
+        error = np.abs(self.block(rows) - exact).max() / max(np.abs(exact).max(), FLOAT32_RANGE[0])
+        return float(np.maximum(error, np.finfo(np.float32).eps))
+
+
+class LinearGram(TiledGram):
+    """A linear kernel's product goes through w = Σ weight · x, in float64."""
+
+    def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
+        self.workers.check(deadline)
+        X = self._points
+        if isinstance(X, np.ndarray):
+            w = stored_product(X, columns, weights, self.workers)
+            return np.asarray(np.einsum("ij,j->i", X, w))
+        return np.asarray(X @ (weights @ X[columns]))
+
+    def exact_product(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        return self.product(columns, weights, deadline)[rows]
+
+    def subset(self, rows: Indices) -> Self:
+        part = super().subset(rows)
+        vars(part).pop("_points", None)
+        return part
+
+    @contextlib.contextmanager
+    def cached(self, wanted: bool = True) -> Iterator[Gram]:
+        yield self
+
+    @cached_property
+    def _points(self) -> Matrix:
+        X = self._program.layouts[0].right
+        if not np.array_equal(self._ids, np.arange(X.shape[0])):
+            X = X[self._ids]
+        return np.ascontiguousarray(X, float) if isinstance(X, np.ndarray) else X
+
+
+def tiled_gram(program: Program, workers: Workers, memory: Memory, exact: bool) -> TiledGram:
+    """The Gram of a bound kernel: in float32 unless `exact` forbids it or the data do."""
+    return (LinearGram if program.is_linear else TiledGram)(program, workers, memory, exact)
+
+
+def telling_sample(fragility: Floats, size: int) -> Indices:
+    """Places of the most fragile rows, and of three times as many spread over the rest."""
+    if len(fragility) <= size:
+        return np.arange(len(fragility))
+    worst = np.argpartition(fragility, -(size // 4))[-(size // 4) :]
+    return np.union1d(worst, np.arange(size - size // 4) * len(fragility) // (size - size // 4))

@@ -1,0 +1,45 @@
+"""When a solve must end, and the reasons for which one does."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+# After the deadline, a step that is already solved has this many seconds to reach the scores.
+GRACE = 0.2
+
+
+class Stop(IntEnum):
+    """In rising order of how much the user needs to hear of it."""
+
+    CONVERGED = 0
+    MAX_ITER = 1
+    MAX_TIME = 2
+    ROUNDING = 3
+    UNBOUNDED = 4
+    NO_MARGIN = 5
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int = 2**62
+    #: A reading of `time.monotonic()`.
+    deadline: float = math.inf
+    shrinking: bool = True
+    #: Whether to go on past the tolerance, to the optimum within rounding.
+    polish: bool = False
+    #: Hears the violation after each round.
+    watch: Callable[[float], None] = lambda violation: None
+
+    @property
+    def last_moment(self) -> float:
+        return self.deadline + GRACE
+
+    def is_late(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def with_time_share(self, share: float) -> "Limits":
+        """The same limits, with only this share of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=min(self.deadline, now + share * (self.deadline - now)))

@@ -1,0 +1,96 @@
+"""Solves problems whose block of K is in memory: SMO, helped by Newton steps where it stalls."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._gram.workers import Workers
+from gramian._native import native
+from gramian._solvers import newton
+from gramian._solvers.limits import Limits
+from gramian._solvers.qp import EPSILON, QP
+from gramian._solvers.state import State
+from gramian._types import Floats, Indices, Values
+
+# A well-conditioned block needs a few steps for each variable. One that needs more than this many
+# has stalled, and by then has spent about what a Newton step costs.
+PATIENCE = 20
+# Newton steps on one block before the other variables get their turn.
+MAX_NEWTON_STEPS = 8
+
+
+class Finding(IntFlag):
+    """What a run has learnt about K. The first two are `Finding` in native/smo.hpp."""
+
+    NOTHING = 0
+    NEGATIVE_CURVATURE = 1
+    UNBOUNDED = 2
+    NEEDS_FLOAT64 = 4
+
+
+@dataclass
+class Tally:
+    """What one solve has done and found so far, over all its blocks."""
+
+    steps: int = 0
+    findings: Finding = Finding.NOTHING
+
+
+def run_smo(
+    block: Values,
+    qp: QP,
+    origin: Floats,
+    beta: Floats,
+    score: Floats,
+    tol: Floats,
+    max_steps: Indices,
+) -> tuple[Indices, NDArray[np.uint8]]:
+    """Improve `beta` and `score` in place, and return each problem's steps and findings.
+
+    On entry the scores are those of `origin`.
+    """
+    steps, findings = np.zeros(qp.problems, np.int64), np.zeros(qp.problems, np.uint8)
+    problem = qp.rows, qp.edges, qp.fixed_sums, qp.lower, qp.upper, qp.ridge
+    native.smo(block, *problem, origin, beta, score, tol, max_steps, steps, findings)
+    return steps, findings
+
+
+def solve_block(
+    block: Values, state: State, tol: float, limits: Limits, tally: Tally, workers: Workers
+) -> None:
+    """Bring the violation under `tol`, or as near as a bounded effort gets."""
+    for _ in range(MAX_NEWTON_STEPS):
+        allowed = min(PATIENCE * len(state.qp), limits.max_steps - tally.steps)
+        if _advance(block, state, tol, allowed, tally) < allowed:
+            return
+        if tally.steps >= limits.max_steps or limits.is_late():
+            return
+        if block.dtype != np.float64:
+            tally.findings |= Finding.NEEDS_FLOAT64
+            return
+        workers.check()
+        newton.step(block, state, limits)
+        tally.steps += 1
+        if state.violation() <= state.noise(EPSILON, block.diagonal().astype(float)):
+            return
+
+
+def polish(block: Values, state: State, limits: Limits) -> None:
+    """Take a nearly optimal point to the optimum, so that it no longer depends on the path."""
+    diagonal = block.diagonal().astype(float)
+    for _ in range(MAX_NEWTON_STEPS):
+        newton.step(block, state, limits)
+        violation, noise = state.violation(), 4 * state.noise(EPSILON, diagonal)
+        if violation <= noise or limits.is_late():
+            return
+        _advance(block, state, max(noise, violation / 100), PATIENCE * len(state.qp), Tally())
+
+
+def _advance(block: Values, state: State, tol: float, max_steps: int, tally: Tally) -> int:
+    limits = np.array([tol], float), np.array([max_steps])
+    steps, findings = run_smo(block, state.qp, state.beta.copy(), state.beta, state.score, *limits)
+    tally.steps += int(steps[0])
+    tally.findings |= Finding(int(findings[0]))
+    return int(steps[0])

@@ -1,0 +1,168 @@
+"""Solves one QP so that its certificate is true: float32 where it is safe, float64 where not."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._gram.tiled import telling_sample
+from gramian._gram.workers import Overdue
+from gramian._solvers.certificate import Certificate
+from gramian._solvers.limits import Limits, Stop
+from gramian._solvers.optimality import assess
+from gramian._solvers.qp import EPSILON, QP
+from gramian._solvers.rounds import descend
+from gramian._solvers.smo import Finding, Tally, polish
+from gramian._solvers.state import State
+from gramian._types import Floats, Indices
+
+# float32 rounds aim this far under the tolerance, to leave room for their error.
+FLOAT32_TARGET = 0.85
+SAMPLE_ROWS = 64
+# The worst error of all rows is taken to be at most this many times the sample's.
+SAFETY = 2.5
+# Each float32 pass corrects the last, and errs in proportion to how far it moves. More than this
+# many, or an error this many times the tolerance, show that float32 cannot resolve the problem.
+MAX_FLOAT32_PASSES = 4
+MAX_FLOAT32_ERROR = 300
+# float64 scores drift too. They are computed afresh where rounding is above this share of `tol`.
+DRIFT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Solution:
+    beta: Floats
+    score: Floats
+    #: For each problem.
+    steps: Indices
+    stops: Indices
+    #: Whether K showed negative curvature, so that the dual bounds nothing.
+    indefinite: bool = False
+    #: What float32 kernel values change in a score; infinite if they were not, or not fully, used.
+    float32_error: float = 0.0
+    #: Certificates from the start to just before the end.
+    history: tuple[Certificate, ...] = ()
+
+    @property
+    def inherited_error(self) -> float:
+        """The error that a solve takes over with these scores."""
+        return self.float32_error if math.isfinite(self.float32_error) else 0.0
+
+    @classmethod
+    def at_zero(cls, qp: QP) -> "Solution":
+        nothing = np.zeros(qp.problems, np.int64)
+        return cls(np.zeros(len(qp)), -qp.linear, nothing, nothing)
+
+
+def solve(
+    gram: Gram, qp: QP, tol: float, limits: Limits, start: Solution, beta: Floats
+) -> Solution:
+    """Solve from the feasible point `beta`, whose scores are reached from those of `start`."""
+    state = State(qp, start.beta.copy(), start.score.copy())
+    tally = Tally(int(start.steps[0]))
+    run = _Run(state, tol, limits, tally, start)
+    with contextlib.suppress(Overdue), gram.cached() as cached:
+        state.move(np.arange(len(qp)), beta, cached)
+        if gram.is_exact or not run.in_float32(cached):
+            run.in_float64(cached.exact())
+    return Solution(
+        state.beta,
+        state.score,
+        np.array([tally.steps]),
+        np.array([run.verdict(gram)]),
+        start.indefinite or Finding.NEGATIVE_CURVATURE in tally.findings,
+        run.float32_error,
+        start.history + tuple(run.history),
+    )
+
+
+def sampled_error(gram: Gram, state: State, variables: Indices, deadline: float) -> float:
+    """A bound on the error of these variables' scores, from a sample of them in float64."""
+    sample = variables[telling_sample(gram.fragility()[state.qp.rows[variables]], SAMPLE_ROWS)]
+    errors = state.exact_scores(sample, gram, deadline) - state.score[sample]
+    return SAFETY * float(np.abs(errors).max(initial=0))
+
+
+class _Run:
+    def __init__(
+        self, state: State, tol: float, limits: Limits, tally: Tally, start: Solution
+    ) -> None:
+        self._state, self._tol, self._limits, self._tally = state, tol, limits, tally
+        self.float32_error, self._inherited_error = start.float32_error, start.inherited_error
+        self.history: list[Certificate] = []
+        self._rounds = self._next_record = 0
+        self._certified = False
+
+    def in_float32(self, gram: Gram) -> bool:
+        """Descend and correct the scores that matter, in turns. Say whether that was enough."""
+        state, tol, deadline = self._state, self._tol, self._limits.last_moment
+        doubt = np.full(len(state.qp), self._inherited_error)
+        for _ in range(MAX_FLOAT32_PASSES):
+            descend(gram, state, FLOAT32_TARGET * tol, self._limits, self._tally, self._observe)
+            if self._is_spent():
+                return True
+            if self._tally.findings & (Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED):
+                break
+            error = sampled_error(gram, state, np.flatnonzero(state.movable(tol)), deadline)
+            self.float32_error = max(self.float32_error, error)
+            if not error < MAX_FLOAT32_ERROR * tol:
+                break
+            doubt += error
+            if state.violation(doubt) > tol:
+                near = np.flatnonzero(state.movable(tol + 3 * doubt.max()))
+                state.score[near], doubt[near] = state.exact_scores(near, gram, deadline), 0
+            if state.violation(doubt) <= tol:
+                self._certified = True
+                return True
+        self._tally.findings &= ~(Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED)
+        self._rescore(gram)
+        return False
+
+    def in_float64(self, exact: Gram) -> None:
+        state, everything = self._state, np.arange(len(exact))
+        if self._inherited_error:
+            self._rescore(exact)
+        self.float32_error = math.inf
+        with exact.cached() as gram:
+            descend(gram, state, self._tol, self._limits, self._tally, self._observe)
+            if self._noise(gram) > DRIFT_SHARE * self._tol and not self._is_spent():
+                self._rescore(gram)
+                descend(gram, state, self._tol, self._limits, self._tally, self._observe)
+            if self._limits.polish and state.violation() <= self._tol:
+                polish(gram.block(everything), state, self._limits)
+        self._certified = max(state.violation(), self._noise(exact)) <= self._tol
+
+    def verdict(self, gram: Gram) -> Stop:
+        qp = self._state.qp
+        if self._certified:
+            return Stop.CONVERGED
+        if self._tally.steps >= self._limits.max_steps:
+            return Stop.MAX_ITER
+        if self._limits.is_late():
+            return Stop.MAX_TIME
+        unlimited = np.isinf(qp.upper - qp.lower) & (qp.ridge == 0)
+        lost = self._noise(gram) > math.sqrt(EPSILON) * np.abs(qp.linear).max()
+        found = Finding.UNBOUNDED in self._tally.findings
+        return Stop.UNBOUNDED if found or (unlimited.any() and lost) else Stop.ROUNDING
+
+    def _is_spent(self) -> bool:
+        return self._tally.steps >= self._limits.max_steps or self._limits.is_late()
+
+    def _noise(self, gram: Gram) -> float:
+        return self._state.noise(EPSILON, gram.diagonal())
+
+    def _rescore(self, gram: Gram) -> None:
+        everything = np.arange(len(self._state.qp))
+        self._state.score = self._state.exact_scores(everything, gram, self._limits.last_moment)
+        self._inherited_error = 0.0
+
+    def _observe(self, violation: float) -> None:
+        """Report each round, and certify ever fewer, so that a long fit has a short history."""
+        self._limits.watch(violation)
+        if self._rounds >= self._next_record:
+            self._next_record = 1 + self._rounds * 4 // 3
+            now = assess(self._state.qp, self._state.beta, self._state.score)
+            self.history.append(now.certificate(False, self._tally.steps))
+        self._rounds += 1

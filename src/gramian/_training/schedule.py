@@ -1,0 +1,84 @@
+"""Runs a fit's jobs on its threads, within its time, and reports their progress."""
+
+import math
+import threading
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._progress import Progress
+from gramian._solvers.limits import Limits, Stop
+from gramian._training.plan import Job
+from gramian._training.settings import Formulation, Settings
+from gramian._training.task import Outcome, Task
+from gramian._types import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all jobs share. Arrays have one entry for each row of the Gram."""
+
+    gram: Gram
+    formulation: Formulation
+    y: Floats
+    weights: Floats
+    #: An earlier model's table of coefficients, with one column for each row.
+    guess: Floats | None
+    folds: Indices | None
+
+
+def run_jobs(
+    problem: Problem, jobs: list[Job], settings: Settings, limits: Limits
+) -> list[Outcome]:
+    """Under a deadline each job first gets a fair share of the time, so that none goes without."""
+    workers = problem.gram.workers
+    meter = _Meter([len(job.members) for job in jobs], settings.tol, settings.progress)
+    outcomes: dict[int, Outcome] = {}
+    waiting = list(range(len(jobs)))
+
+    def run(place: int) -> None:
+        number, job = waiting[place], jobs[waiting[place]]
+        own = replace(limits, watch=lambda violation: meter.hear(number, violation))
+        if math.isfinite(limits.deadline):
+            own = own.with_time_share(min(1, workers.threads / (len(waiting) - place)))
+        outcomes[number] = _run(problem, job, settings.tol, own, outcomes.get(number))
+        meter.hear(number, outcomes[number].optimality.violation.max(), finished=True)
+
+    while waiting:
+        workers.map(run, range(len(waiting)))
+        timed_out = [n for n in waiting if (outcomes[n].solution.stops == Stop.MAX_TIME).any()]
+        waiting = [] if limits.is_late() else timed_out
+    return [outcomes[number] for number in range(len(jobs))]
+
+
+def _run(
+    problem: Problem, job: Job, tol: float, limits: Limits, resumed: Outcome | None
+) -> Outcome:
+    rows, gram = job.rows[job.members], problem.gram.subset(job.rows)
+    guess = None if problem.guess is None else problem.guess[job.slots, rows]
+    with gram.cached(wanted=not job.is_batch) as cached:
+        task = Task(job, cached, problem.formulation, problem.y[rows], problem.weights[rows], tol)
+        outcome = task.solve(limits, guess, resumed)
+        if problem.folds is None:
+            return outcome
+        return task.hold_out(outcome, problem.folds[rows], replace(limits, watch=Limits.watch))
+
+
+class _Meter:
+    """A job is as far along as its violation has come from its first to `tol`, in logarithms."""
+
+    def __init__(self, sizes: list[int], tol: float, progress: Progress | None) -> None:
+        self._shares, self._tol, self._progress = np.divide(sizes, sum(sizes)), tol, progress
+        self._done, self._first = np.zeros((2, len(sizes)))
+        self._lock = threading.Lock()
+
+    def hear(self, job: int, violation: float, finished: bool = False) -> None:
+        if not self._progress:
+            return
+        with self._lock:
+            distance = math.log(max(violation / self._tol, 1))
+            self._first[job] = max(self._first[job], distance, 1e-9)
+            done = 1 if finished else 0.99 * (1 - distance / self._first[job])
+            self._done[job] = max(self._done[job], done)
+            self._progress(float(1 - (self._shares * (1 - self._done)).sum()), violation)

@@ -1,0 +1,184 @@
+"""Trains any of the five SVMs on validated arrays."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._expansion import Expansion
+from gramian._gram.gram import Gram, StoredGram
+from gramian._gram.memory import Memory
+from gramian._gram.tiled import telling_sample, tiled_gram
+from gramian._gram.workers import Workers
+from gramian._solvers.certificate import side_by_side
+from gramian._solvers.limits import Limits, Stop
+from gramian._training import probability
+from gramian._training.machine import Machine, Report
+from gramian._training.plan import Job, pair_jobs
+from gramian._training.schedule import Problem, run_jobs
+from gramian._training.settings import Formulation, Settings
+from gramian._training.task import Outcome
+from gramian._types import Floats, Matrix
+from gramian.kernels import Kernel
+
+# Fits up to this size go on to the exact optimum, which costs them a few milliseconds. A weight
+# then equals repeated rows, and sparse equals dense, to rounding.
+MAX_ROWS_TO_POLISH, MAX_PAIRS_TO_POLISH = 400, 50
+# The model predicts in float32 if that changed its scores by under this share of the tolerance.
+FLOAT32_SHARE = 0.5
+SAMPLE_ROWS = 100
+# A valid kernel's matrix that was rounded to float32 can have eigenvalues this far below zero.
+FLOAT32_SPECTRUM = 1e-5
+OVERFLOW = (
+    "The dual coefficients or intercepts are not finite: the kernel overflows on this data. "
+    "Scale the features, or lower gamma or the degree."
+)
+MARGINLESS = (
+    "nu={:g} is too small for this data: the classes overlap so much that the margin is zero, and "
+    "the decision function would be 0/0. Raise nu, or use a C-SVC."
+)
+
+
+def train(
+    X: Matrix,
+    y: NDArray[Any],
+    weights: Floats,
+    kernel: Kernel | None,
+    formulation: Formulation,
+    settings: Settings,
+    *,
+    class_weights: Floats | None = None,
+    guess: Floats | None = None,
+) -> tuple[Machine, Report]:
+    """Fit a machine to the rows of positive weight.
+
+    Parameters
+    ----------
+    X : finite points, or their kernel matrix if `kernel` is None.
+    y : targets, or classes numbered 0, 1, …, each of which has a row of positive weight.
+    class_weights : multiplies the weights of each class, but not in calibrating probabilities.
+    guess : coefficients to start from, laid out as in `Expansion` with a column for every row.
+    """
+    deadline = time.monotonic() + (math.inf if settings.max_time is None else settings.max_time)
+    kept = np.flatnonzero(weights > 0)
+    y, weights = y[kept], weights[kept]
+    labels = y.astype(np.int64) if formulation.classifies else np.zeros(len(y), np.int64)
+    jobs = pair_jobs(labels) if formulation.classifies else [Job.single(len(y))]
+    seed = settings.probability_seed
+    problem = Problem(
+        _gram(X, kept, kernel, settings, len(jobs)),
+        formulation,
+        y.astype(float),
+        weights if class_weights is None else weights * class_weights[labels],
+        None if guess is None else guess[:, kept],
+        None if seed is None else probability.assign_folds(labels, seed),
+    )
+    pairs = sum(len(job.outputs) for job in jobs)
+    limits = Limits(
+        Limits.max_steps if settings.max_iter < 0 else settings.max_iter,
+        deadline,
+        settings.shrinking,
+        polish=len(y) <= MAX_ROWS_TO_POLISH and pairs <= MAX_PAIRS_TO_POLISH,
+    )
+    results = _Results(jobs, run_jobs(problem, jobs, settings, limits))
+    if all((outcome.solution.stops == Stop.NO_MARGIN).all() for outcome in results.outcomes):
+        raise ValueError(MARGINLESS.format(formulation.nu))
+
+    table = results.table(max(1, labels.max()), len(y))
+    intercepts = results.by_output([outcome.intercepts for outcome in results.outcomes])
+    if not (np.isfinite(table).all() and np.isfinite(intercepts).all()):
+        raise ValueError(OVERFLOW)
+    by_class = np.argsort(labels, kind="stable")
+    support = by_class[table.any(axis=0)[by_class]]
+    counts = np.bincount(labels[support], minlength=labels.max() + 1)
+    expansion = Expansion(
+        kernel,
+        np.empty((0, 0)) if kernel is None else X[kept[support]].astype(float, copy=False),
+        np.ascontiguousarray(table[:, support]),
+        intercepts,
+        exact=results.float32_error() > FLOAT32_SHARE * settings.tol,
+        class_sizes=counts if len(counts) > 2 else None,
+    )
+    machine = Machine(expansion, kept[support], counts)
+    if seed is not None:
+        machine = _calibrated(machine, results, problem, weights)
+    return machine, results.report(_is_indefinite(kernel, problem.gram))
+
+
+def _gram(
+    X: Matrix, kept: NDArray[Any], kernel: Kernel | None, settings: Settings, jobs: int
+) -> Gram:
+    workers = Workers(settings.n_jobs)
+    if kernel is None:
+        return StoredGram(np.asarray(X), workers, kept)
+    points = X if len(kept) == X.shape[0] else X[kept]
+    memory = Memory(settings.cache_size, min(jobs, workers.threads) if jobs > 1 else 1)
+    gram = tiled_gram(kernel._bind(points, points), workers, memory, settings.precision == "double")
+    # The solver squares kernel values.
+    if not np.abs(gram.diagonal()).max() < math.sqrt(np.finfo(float).max):
+        raise ValueError(OVERFLOW)
+    return gram
+
+
+def _is_indefinite(kernel: Kernel | None, gram: Gram) -> bool:
+    """What is known beforehand. A stored matrix is judged by a sample of its rows."""
+    if kernel is not None:
+        return kernel._is_indefinite()
+    sample = gram.block(telling_sample(gram.diagonal(), SAMPLE_ROWS))
+    # Under a fixed sum only the centred matrix counts.
+    sample = sample - sample.mean(axis=0)
+    spectrum = np.linalg.eigvalsh(sample - sample.mean(axis=1, keepdims=True))
+    return bool(spectrum[0] < -FLOAT32_SPECTRUM * max(spectrum[-1], np.abs(gram.diagonal()).max()))
+
+
+class _Results:
+    """Puts the jobs' outcomes back in the order of the rows and of the outputs."""
+
+    def __init__(self, jobs: list[Job], outcomes: list[Outcome]) -> None:
+        self.jobs, self.outcomes = jobs, outcomes
+        self._order = np.argsort(np.concatenate([job.outputs for job in jobs]))
+
+    def by_output(self, parts: list[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(parts, axis=-1)[..., self._order]
+
+    def table(self, slots: int, rows: int) -> Floats:
+        table = np.zeros((slots, rows))
+        for job, outcome in zip(self.jobs, self.outcomes, strict=True):
+            table[job.slots, job.rows[job.members]] = outcome.coefficients
+        return table
+
+    def float32_error(self) -> float:
+        return max(outcome.solution.float32_error for outcome in self.outcomes)
+
+    def report(self, indefinite: bool) -> Report:
+        outcomes = self.outcomes
+        history = side_by_side([outcome.history for outcome in outcomes])
+        if indefinite or any(outcome.solution.indefinite for outcome in outcomes):
+            history = tuple(replace(certificate, dual=None) for certificate in history)
+        sizes = np.abs(np.concatenate([outcome.coefficients for outcome in outcomes]))
+        lengths = np.concatenate([np.diff(job.edges[::2]) for job in self.jobs])
+        starts = np.cumsum(lengths) - lengths
+        return Report(
+            history,
+            stop=max(outcome.stop for outcome in outcomes),
+            steps=self.by_output([outcome.solution.steps for outcome in outcomes]),
+            duals=self.by_output([outcome.optimality.dual for outcome in outcomes]),
+            widths=self.by_output([outcome.widths for outcome in outcomes]),
+            supporting=self.by_output([np.add.reduceat(sizes > 0, starts, dtype=np.int64)]),
+            bounded=self.by_output([outcome.bounded for outcome in outcomes]),
+            masses=self.by_output([np.add.reduceat(sizes, starts)]),
+        )
+
+
+def _calibrated(machine: Machine, results: _Results, problem: Problem, weights: Floats) -> Machine:
+    held_out = [np.asarray(outcome.held_out) for outcome in results.outcomes]
+    if not problem.formulation.classifies:
+        return replace(machine, residual_scale=probability.laplace_scale(problem.y - held_out[0]))
+    sigmoids = [
+        probability.fit_sigmoids(values, weights[job.rows[job.members]], job.edges)
+        for job, values in zip(results.jobs, held_out, strict=True)
+    ]
+    return replace(machine, sigmoids=results.by_output(sigmoids))

@@ -1,0 +1,173 @@
+"""One job's problems: their QP, its solution, and what that means for the model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._solvers import formulations
+from gramian._solvers.batch import Batch
+from gramian._solvers.certificate import Certificate
+from gramian._solvers.limits import Limits, Stop
+from gramian._solvers.optimality import Optimality, assess
+from gramian._solvers.qp import EPSILON, QP
+from gramian._solvers.solve import Solution, solve
+from gramian._training.classes import nu_is_feasible
+from gramian._training.plan import Job
+from gramian._training.probability import FOLDS
+from gramian._training.settings import Formulation
+from gramian._types import Floats, Indices
+
+# ν-SVC's solution is divided by its margin, and so is its error. The tolerance follows the margin
+# down, but only this far: a margin can be zero.
+LEAST_TOL_SHARE = 1e-3
+MAX_TIGHTENINGS = 4
+# A one-class boundary moves out by this share, so that rounding cannot expel the rows on it.
+BOUNDARY_SLACK = 1e-11
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A solved job. `coefficients` and `held_out` go with its members, the rest with its problems."""
+
+    solution: Solution
+    optimality: Optimality
+    coefficients: Floats
+    intercepts: Floats
+    widths: Floats
+    bounded: Indices
+    held_out: Floats | None = None
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(self.solution.stops.max())
+
+    @property
+    def history(self) -> tuple[Certificate, ...]:
+        last = self.optimality.certificate(not self.stop, int(self.solution.steps.sum()))
+        return (*self.solution.history, last)
+
+
+class Task:
+    """`y` and `weights` have one entry for each of the job's members."""
+
+    def __init__(
+        self, job: Job, gram: Gram, formulation: Formulation, y: Floats, weights: Floats, tol: float
+    ) -> None:
+        self._job, self._gram, self._form = job, gram, formulation
+        self._y, self._weights, self._tol = y, weights, tol
+        self._batch = Batch(gram)
+
+    def solve(self, limits: Limits, guess: Floats | None, resumed: Outcome | None) -> Outcome:
+        qp = self._qp(self._weights)
+        if resumed:
+            outcome = self._solve(qp, limits, resumed.solution, resumed.solution.beta)
+        else:
+            beta = np.zeros(len(qp)) if guess is None else self._from_guess(qp, guess)
+            outcome = self._solve(qp, limits, Solution.at_zero(qp), qp.feasible(beta))
+        return self._with_walkovers(qp, outcome) if self._form.kind == "nu_svc" else outcome
+
+    def hold_out(self, whole: Outcome, folds: Indices, limits: Limits) -> Outcome:
+        """Add each member's value under a fit on the other folds.
+
+        A fold is the same QP with no room for the rows left out. So it starts from the whole
+        solution, shares its kernel rows, and leaves the values that it is wanted for in its scores.
+        """
+        values = self._values(self._qp(self._weights), whole)
+        start = replace(whole.solution, steps=np.zeros_like(whole.solution.steps), history=())
+        stops = whole.solution.stops
+        for fold in range(FOLDS):
+            if limits.is_late():
+                stops = np.maximum(stops, Stop.MAX_TIME)
+            elif (left_out := folds == fold).any():
+                qp = self._qp(np.where(left_out, 0, self._weights))
+                outcome = self._solve(qp, limits, start, qp.feasible(start.beta))
+                values[left_out] = self._values(qp, outcome)[left_out]
+        return replace(whole, held_out=values, solution=replace(whole.solution, stops=stops))
+
+    def _qp(self, weights: Floats) -> QP:
+        job, form = self._job, self._form
+        cost = np.multiply(form.C, weights, out=np.zeros(len(weights)), where=weights > 0)
+        match form.kind:
+            case "c_svc":
+                return formulations.soft_margin(job.members, job.edges, cost)
+            case "nu_svc":
+                return formulations.nu_margin(job.members, job.edges, weights, form.nu)
+            case "epsilon_svr":
+                return formulations.epsilon_tube(self._y, cost, form.epsilon)
+            case "nu_svr":
+                return formulations.nu_tube(self._y, cost, form.nu)
+            case "one_class":
+                return formulations.one_class(weights, form.nu)
+
+    def _from_guess(self, qp: QP, guess: Floats) -> Floats:
+        """An earlier model's coefficients, scaled to this problem's sums or into its box."""
+        beta = np.resize(guess, len(qp))
+        beta[beta * (qp.lower + qp.upper) < 0] = 0
+        if qp.sums.any():
+            wanted, found = qp.sums.ravel(), qp.sum_by_group(beta)
+            return beta * qp.spread_by_group(wanted / np.where(found == 0, np.inf, found))
+        return beta * min(1, (qp.upper - qp.lower).max() / max(np.abs(beta).max(), EPSILON))
+
+    def _solve(self, qp: QP, limits: Limits, start: Solution, beta: Floats) -> Outcome:
+        # A one-class problem's scores are no larger than its sum.
+        scale = min(1, qp.sums.max()) if self._form.kind == "one_class" else 1
+        tol = np.full(qp.problems, self._tol * scale)
+        for _ in range(MAX_TIGHTENINGS):
+            if self._job.is_batch:
+                solution = self._batch.solve(qp, tol, limits, start, beta)
+            else:
+                solution = solve(self._gram, qp, float(tol[0]), limits, start, beta)
+            outcome = self._interpret(qp, solution)
+            if self._form.kind != "nu_svc" or outcome.stop:
+                break
+            wanted = self._tol * np.clip(-outcome.widths, LEAST_TOL_SHARE, 1)
+            if (outcome.optimality.violation <= wanted).all():
+                break
+            start, beta, tol = solution, solution.beta, 0.9 * wanted
+        return self._with_unit_margin(qp, outcome) if self._form.kind == "nu_svc" else outcome
+
+    def _interpret(self, qp: QP, solution: Solution) -> Outcome:
+        optimality = assess(qp, solution.beta, solution.score)
+        levels, members = optimality.levels, len(self._job.members)
+        intercepts, widths = levels.mean(axis=1), (levels[:, 0] - levels[:, -1]) / 2
+        coefficients = solution.beta.reshape(-1, members).sum(axis=0)
+        reach = (qp.upper - qp.lower)[:members]
+        at_bound = (np.abs(coefficients) >= reach).astype(np.int64)
+        bounded = np.add.reduceat(at_bound, self._job.edges[:-1:2])
+        if self._form.kind == "one_class":
+            intercepts += BOUNDARY_SLACK * np.abs(intercepts)
+        return Outcome(solution, optimality, coefficients, intercepts, widths, bounded)
+
+    def _with_unit_margin(self, qp: QP, outcome: Outcome) -> Outcome:
+        """Divide a ν-SVC by its margin. A margin that cannot be told from zero leaves a tie."""
+        solution, margins = outcome.solution, -outcome.widths
+        size = np.abs(self._gram.diagonal()).max() * np.sqrt(qp.sum_by_problem(solution.beta**2))
+        least = outcome.optimality.violation + 8 * EPSILON * size
+        marginless = (margins <= least) & (solution.stops == Stop.CONVERGED)
+        # An unfinished fit's margin can be anything, but the signs of its values still count.
+        margins = np.where(marginless, np.inf, np.maximum(margins, least + np.finfo(float).tiny))
+        return replace(
+            outcome,
+            solution=replace(solution, stops=np.where(marginless, Stop.NO_MARGIN, solution.stops)),
+            coefficients=outcome.coefficients / qp.spread_by_problem(margins),
+            intercepts=outcome.intercepts / margins,
+            widths=margins,
+        )
+
+    def _with_walkovers(self, qp: QP, outcome: Outcome) -> Outcome:
+        """Where ν is infeasible, the primal gains without end by favouring the heavier class."""
+        first, second = qp.sum_by_group(self._weights).reshape(-1, 2).T
+        feasible = nu_is_feasible(self._form.nu, np.minimum(first, second), first + second)
+        return replace(
+            outcome,
+            coefficients=outcome.coefficients * qp.spread_by_problem(feasible.astype(float)),
+            intercepts=np.where(feasible, outcome.intercepts, np.sign(first - second)),
+        )
+
+    def _values(self, qp: QP, outcome: Outcome) -> Floats:
+        """The model's value at each member, read off the scores."""
+        fitted = -qp.linear - outcome.solution.score
+        if self._form.kind == "nu_svc":
+            fitted /= qp.spread_by_problem(outcome.widths)
+        return (fitted + qp.spread_by_problem(outcome.intercepts))[: len(self._job.members)]

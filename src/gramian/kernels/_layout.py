@@ -1,0 +1,156 @@
+"""How points are stored for the native loops: dense or compressed, shifted or as given."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gramian._native import native
+from gramian._native.loops import Table
+from gramian._types import Floats, Indices, Matrix
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# A sparse row loads a vector for each product where a dense patch loads one for six, so it wins
+# only when most values are zero.
+MAX_SPARSE_DENSITY = 0.25
+# Narrower rows are all overhead when compressed, and so are small tables.
+MIN_SPARSE_WIDTH = 16
+SMALL_TABLE = (1000, 64)
+SAMPLE_ROWS = 63
+CHUNK_VALUES = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The two sides of K in one storage. `left` is `right` when training.
+
+    Every choice depends on the right side alone, so a row's values don't depend on its batch. Nor
+    do they depend on the container that the data came in.
+    """
+
+    left: Matrix
+    right: Matrix
+    origin: Floats | None = None
+
+    @classmethod
+    def of(cls, left: Matrix, right: Matrix) -> Self:
+        if is_mostly_zero(right):
+            return cls.compressed(left, right)
+        stored = _dense(right)
+        return cls(stored if left is right else _dense(left), stored)
+
+    @classmethod
+    def compressed(cls, left: Matrix, right: Matrix) -> Self:
+        """CSR, with the features renumbered where they outnumber the values in them."""
+        sides = [_compressed(X) for X in ([right] if left is right else [left, right])]
+        if right.shape[1] > sum(X.nnz for X in sides):
+            used = np.unique(np.concatenate([X.indices for X in sides]))
+            sides = [
+                type(X)((X.data, used.searchsorted(X.indices), X.indptr), (X.shape[0], len(used)))
+                for X in sides
+            ]
+        return cls(sides[0], sides[-1])
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.right, np.ndarray)
+
+    def values_per_row(self) -> float:
+        return float(self.right.size / max(1, self.right.shape[0]))
+
+    def centred(self) -> Self:
+        """Move the origin into the data, where that shortens the points by much."""
+        if not isinstance(self.right, np.ndarray) or not len(self.right):
+            return self
+        sample = _sample(self.right).astype(float)
+        if np.square(sample.mean(axis=0)).sum() <= np.square(sample).sum(axis=1).mean() / 2:
+            return self
+        # A median is one of the values, so subtracting it from its neighbours is exact.
+        return replace(self, origin=np.sort(sample, axis=0)[len(sample) // 2])
+
+    def feature_ranges(self) -> Floats:
+        """Each feature's largest distance from the origin."""
+        if isinstance(self.right, np.ndarray):
+            ends = [self.right.min(axis=0), self.right.max(axis=0)] if len(self.right) else [[0]]
+            shift = 0.0 if self.origin is None else self.origin
+            return np.asarray(np.abs(np.array(ends, float) - shift).max(axis=0))
+        ranges = np.zeros(self.right.shape[1])
+        np.maximum.at(ranges, self.right.indices, np.abs(self.right.data))
+        return ranges
+
+    def split(self, features: Indices) -> tuple[Self, Self]:
+        """These features in dense storage, and the others."""
+        others = np.setdiff1d(np.arange(self.right.shape[1]), features)
+        right, rest = _dense(self.right[:, features]), self.right[:, others]
+        if self.left is self.right:
+            return type(self)(right, right), type(self)(rest, rest)
+        left = _dense(self.left[:, features])
+        return type(self)(left, right), type(self)(self.left[:, others], rest)
+
+    def table(self, points: Matrix, dtype: DTypeLike) -> Table:
+        """Rows of either side as the loops read them. Nothing is copied that needn't be."""
+        count, width = points.shape
+        if isinstance(points, np.ndarray):
+            if self.origin is None:
+                values = np.ascontiguousarray(points, dtype).ravel()
+            else:
+                values = np.subtract(points, self.origin, np.empty(points.shape, dtype)).ravel()
+            features, starts = np.empty(0, np.int32), np.empty(0, np.int64)
+            edges = np.arange(count + 1) * width
+        else:
+            values = np.ascontiguousarray(points.data, dtype)
+            features = np.ascontiguousarray(points.indices, np.int32)
+            edges = starts = np.ascontiguousarray(points.indptr, np.int64)
+        norms = np.empty(count)
+        native.squared_norms(values, edges, norms)
+        return Table(values, features, starts, norms.astype(dtype, copy=False), width)
+
+
+def is_mostly_zero(X: Matrix) -> bool:
+    rows, width = X.shape
+    if width < MIN_SPARSE_WIDTH or (rows <= SMALL_TABLE[0] and width <= SMALL_TABLE[1]):
+        return False
+    sample = _sample(X)
+    filled = np.count_nonzero(sample if isinstance(sample, np.ndarray) else sample.data)
+    return bool(filled <= MAX_SPARSE_DENSITY * sample.shape[0] * width)
+
+
+def row_chunks(X: Matrix) -> Iterator[slice]:
+    """Runs of rows that are small enough to convert or copy without regard for memory."""
+    count = X.shape[0]
+    step = max(1, CHUNK_VALUES * count // max(1, int(X.size)))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def _sample(X: Matrix) -> Matrix:
+    count = X.shape[0]
+    return X[np.linspace(0, count - 1, min(count, SAMPLE_ROWS)).astype(int)]
+
+
+def _dense(X: Matrix) -> Matrix:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def _compressed(X: Matrix) -> "csr_array[Any]":
+    from scipy.sparse import csr_array
+
+    if not isinstance(X, np.ndarray):
+        stored = csr_array(X, dtype=float)
+        if not stored.has_canonical_format:
+            stored = stored.copy()
+            stored.sum_duplicates()
+        return stored
+
+    # SciPy's own conversion goes through coordinates, and takes five times as long.
+    counts = [np.count_nonzero(X[rows], axis=1) for rows in row_chunks(X)]
+    starts = np.cumsum(np.concatenate([[0], *counts]))
+    values, features = np.empty(starts[-1]), np.empty(starts[-1], np.int32)
+    for rows in row_chunks(X):
+        part = slice(starts[rows.start], starts[rows.stop])
+        native.compress(np.ascontiguousarray(X[rows], float), values[part], features[part])
+    narrowest = np.int32 if starts[-1] < 2**31 else np.int64
+    return csr_array((values, features, starts.astype(narrowest)), shape=X.shape)

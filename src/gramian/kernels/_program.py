@@ -1,0 +1,142 @@
+"""A kernel bound to data: the instructions that the native module runs, and the tables they read."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gramian._native import native
+from gramian._native.loops import Instruction, Table
+from gramian._types import Floats, Indices, Values
+from gramian.kernels._layout import Layout
+from gramian.kernels._terms import Op, Term
+
+_NO_SLOTS = np.empty(0, np.int64)
+# What an operation costs, in features of a dense dot product.
+_COST = {Op.EXP: 10, Op.TANH: 16, Op.SQRT: 8, Op.DIVIDE: 6}
+_COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Computes parts of K in one precision, on the calling thread."""
+
+    instructions: list[Instruction]
+    left: list[Table]
+    right: list[Table]
+
+    def store(
+        self,
+        rows: Indices,
+        columns: Indices,
+        out: Values | None = None,
+        transposed: Values | None = None,
+        slots: Indices = _NO_SLOTS,
+    ) -> None:
+        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
+        native.store(
+            self.instructions, self.left, rows, self.right, columns, out, transposed, slots
+        )
+
+    def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
+        """Add K[rows, columns] @ weights.T to `sums`."""
+        native.product(self.instructions, self.left, rows, self.right, columns, weights, sums)
+
+
+class Program:
+    """The formula `term`, ready to run on any part of K."""
+
+    def __init__(self, term: Term) -> None:
+        self._terms = list(_in_order(term, {}))
+        self.layouts = list(dict.fromkeys(t.layout for t in self._terms if t.layout))
+        self._instructions = _allocate_registers(self._terms, self.layouts)
+        self._tiles: dict[DTypeLike, Tiles] = {}
+        self._lock = threading.Lock()
+        self.shape = self.layouts[0].left.shape[0], self.layouts[0].right.shape[0]
+        self.is_linear = term.op is Op.DOT
+        #: The work for one kernel value, in features of a dense dot product.
+        self.cost = sum(map(_cost, self._terms))
+
+    def tiles(self, dtype: DTypeLike) -> Tiles:
+        """Tiles over all the points. The working copy is made on first use."""
+        with self._lock, np.errstate(over="ignore"):
+            if dtype not in self._tiles:
+                right = [layout.table(layout.right, dtype) for layout in self.layouts]
+                left = [
+                    table if layout.left is layout.right else layout.table(layout.left, dtype)
+                    for layout, table in zip(self.layouts, right, strict=True)
+                ]
+                self._tiles[dtype] = Tiles(self._instructions, left, right)
+            return self._tiles[dtype]
+
+    def exact_tiles(self, rows: Indices, columns: Indices) -> Tiles:
+        """Float64 tiles over these points alone, which spares a copy of all of them."""
+        left = [layout.table(layout.left[rows], np.float64) for layout in self.layouts]
+        right = [layout.table(layout.right[columns], np.float64) for layout in self.layouts]
+        return Tiles(self._instructions, left, right)
+
+    def diagonal(self, dtype: DTypeLike) -> Floats:
+        """k(z, z) for each right point, from its working copy in `dtype`."""
+        tables = dict(zip(self.layouts, self.tiles(dtype).right, strict=True))
+        values: dict[Term, Floats] = {}
+        with np.errstate(all="ignore"):
+            for term in self._terms:
+                if term.layout:
+                    values[term] = _geometry_on_diagonal(term.op, term.layout, tables[term.layout])
+                else:
+                    operands = (values[operand] for operand in term.operands)
+                    values[term] = _NUMPY[term.op](term.a, term.b, *operands)
+        return values[self._terms[-1]]
+
+
+_NUMPY: dict[Op, Callable[..., Floats]] = {
+    Op.AFFINE: lambda a, b, u: a * u + b,
+    Op.EXP: lambda a, b, u: np.exp(a * u),
+    Op.POWER: lambda a, b, u: u**a,
+    Op.TANH: lambda a, b, u: np.tanh(u),
+    Op.SQRT: lambda a, b, u: np.sqrt(u),
+    Op.ADD: lambda a, b, u, v: a * u + b * v,
+    Op.MULTIPLY: lambda a, b, u, v: u * v,
+    Op.DIVIDE: lambda a, b, u, v: np.where(v == 0, a, u / v),
+}
+
+
+def _geometry_on_diagonal(op: Op, layout: Layout, table: Table) -> Floats:
+    if op is Op.MINIMUM:
+        return np.asarray(layout.right.sum(axis=1), float)
+    # A distance is zero, or NaN where the norms overflow, as it would be in a tile.
+    return table.squared_norms.astype(float) * (op is Op.DOT)
+
+
+def _in_order(term: Term, seen: dict[Term, None]) -> dict[Term, None]:
+    """Each distinct term once, after its operands."""
+    if term not in seen:
+        for operand in term.operands:
+            _in_order(operand, seen)
+        seen[term] = None
+    return seen
+
+
+def _allocate_registers(terms: list[Term], layouts: list[Layout]) -> list[Instruction]:
+    """A register is reused after its last reader, so that the tiles in use stay in cache."""
+    last_reader = {operand: term for term in terms for operand in term.operands}
+    live: dict[Term, int] = {}
+    instructions = []
+    for term in terms:
+        sources = [live[operand] for operand in term.operands] or [0]
+        live = {held: name for held, name in live.items() if last_reader[held] != term}
+        live[term] = target = min(set(range(len(live) + 1)) - set(live.values()))
+        table = layouts.index(term.layout) if term.layout else 0
+        instructions.append(
+            Instruction(int(term.op), table, target, sources[0], sources[-1], float(term.a), term.b)
+        )
+    return instructions
+
+
+def _cost(term: Term) -> float:
+    if term.operands or not term.layout:
+        return _COST.get(term.op, 2)
+    per_value = _COST_PER_FEATURE.get(term.op, 1.5) * (1 if term.layout.is_dense else 1.5)
+    return 2 + per_value * term.layout.values_per_row()

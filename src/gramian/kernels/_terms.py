@@ -1,0 +1,77 @@
+"""A kernel's formula as a tree of operations, each of which the native module runs on a tile."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gramian.kernels._layout import Layout
+
+
+class Op(IntEnum):
+    """In the order of `Op` in native/tiles.hpp. `u` and `v` are the operands."""
+
+    DOT = 0  # Σ xz
+    SQUARED_DIFFERENCES = 1  # Σ (x − z)²
+    ABSOLUTE_DIFFERENCES = 2  # Σ |x − z|
+    CHI_SQUARED = 3  # Σ (x − z)² / (x + z)
+    MINIMUM = 4  # Σ min(x, z)
+    EXPANDED_DISTANCE = 5  # ‖x‖² + ‖z‖² − 2u
+    AFFINE = 6  # au + b
+    EXP = 7  # exp(au)
+    POWER = 8  # uᵃ, for a whole number a
+    TANH = 9
+    SQRT = 10
+    ADD = 11  # au + bv
+    MULTIPLY = 12
+    DIVIDE = 13  # u / v, or a where v is zero
+
+
+@dataclass(frozen=True)
+class Term:
+    """A function of two points. Equal terms are computed once, wherever they appear."""
+
+    op: Op
+    operands: tuple["Term", ...] = ()
+    a: float = 0.0
+    b: float = 0.0
+    layout: Layout | None = None
+
+    def __add__(self, other: "Term | float") -> "Term":
+        if isinstance(other, Term):
+            (a, u), (b, v) = self._as_multiple(), other._as_multiple()
+            return Term(Op.ADD, (u, v), a, b)
+        a, u = self._as_multiple()
+        return Term(Op.AFFINE, (u,), a, float(other))
+
+    def __mul__(self, other: "Term | float") -> "Term":
+        if isinstance(other, Term):
+            return Term(Op.MULTIPLY, (self, other))
+        a, u = self._as_multiple()
+        return Term(Op.AFFINE, (u,), a * float(other))
+
+    def __radd__(self, other: float) -> "Term":
+        return self + other
+
+    def __rmul__(self, other: float) -> "Term":
+        return self * other
+
+    def __pow__(self, exponent: int) -> "Term":
+        return Term(Op.POWER, (self,), exponent)
+
+    def over(self, divisor: "Term", where_zero: float) -> "Term":
+        return Term(Op.DIVIDE, (self, divisor), where_zero)
+
+    def exp(self) -> "Term":
+        a, u = self._as_multiple()
+        return Term(Op.EXP, (u,), a)
+
+    def tanh(self) -> "Term":
+        return Term(Op.TANH, (self,))
+
+    def sqrt(self) -> "Term":
+        return Term(Op.SQRT, (self,))
+
+    def _as_multiple(self) -> tuple[float, "Term"]:
+        """Split off a constant factor, which most operations apply at no cost."""
+        if self.op is Op.AFFINE and self.b == 0:
+            return self.a, self.operands[0]
+        return 1.0, self
