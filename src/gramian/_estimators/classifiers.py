@@ -253,6 +253,9 @@ class NuSVC(BaseClassifier):
             if not NuLimit.of(totals / self.class_weight_, names).allows(self.nu):
                 raise ValueError(limit.refusal(self.nu))
             # scikit-learn ignores these weights, so a program that it runs must not fail here.
-            message = f"With this class_weight, {limit.refusal(self.nu)} Such a pair always goes to its heavier class."
+            message = (
+                f"With this class_weight, {limit.refusal(self.nu)} Such a pair always goes to its "
+                "heavier class."
+            )
             warnings.warn(message, UserWarning, stacklevel=4)
         return super()._formulation(target, weights)

@@ -23,9 +23,7 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
 
 
 def checked_target(estimator: Any, y: Any, rows: int, *, numeric: bool) -> NDArray[Any]:
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    require_target(estimator, y)
     target: NDArray[Any] = column_or_1d(y, warn=True, dtype=np.float64 if numeric else None)
     require_length(target, "y", rows)
     require_finite(target, "y")
@@ -48,10 +46,25 @@ def checked_weights(sample_weight: Any, rows: int) -> Floats:
     return np.asarray(np.maximum(weights, 0))
 
 
+def require_target(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def require_square(matrix: Matrix) -> None:
+    rows, columns = matrix.shape
+    if rows != columns:
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix."
+        )
+
+
 def require_length(values: NDArray[Any], name: str, rows: int) -> None:
     if len(values) != rows:
         raise ValueError(
-            f"Found inconsistent numbers of samples: X has {rows} rows, but {name} has {len(values)}."
+            f"Found inconsistent numbers of samples: X has {rows} rows, "
+            f"but {name} has {len(values)}."
         )
 
 

@@ -2,20 +2,52 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gramian._training.svm import OVERFLOW
 from gramian._types import Floats, Matrix
-from gramian.kernels import Gaussian, Kernel, Linear, Polynomial, Sigmoid
+from gramian.kernels import (
+    ChiSquared,
+    Cosine,
+    Gaussian,
+    Kernel,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Sigmoid,
+)
 from gramian.kernels._layout import row_chunks
+from gramian.kernels._standard import AdditiveChiSquared
+
+#: Each takes gamma, degree and coef0.
+NAMED_KERNELS: dict[str, Callable[[float, int, float], Kernel]] = {
+    "linear": lambda *_: Linear(),
+    "rbf": lambda gamma, *_: Gaussian(gamma),
+    "poly": lambda gamma, degree, coef0: Polynomial(degree, gamma, coef0),
+    "polynomial": lambda gamma, degree, coef0: Polynomial(degree, gamma, coef0),
+    "sigmoid": lambda gamma, _, coef0: Sigmoid(gamma, coef0),
+    "cosine": lambda *_: Cosine(),
+    "laplacian": lambda gamma, *_: Laplacian(gamma),
+    "chi2": lambda gamma, *_: ChiSquared(gamma),
+    "additive_chi2": lambda *_: AdditiveChiSquared(),
+}
+
+
+def is_precomputed(estimator: Any) -> bool:
+    return isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
+
+
+def is_plain_callable(estimator: Any) -> bool:
+    return callable(estimator.kernel) and not isinstance(estimator.kernel, Kernel)
 
 
 def own_kernel(estimator: Any) -> Kernel:
     """A copy of the estimator's kernel object, which later changes to the original cannot reach."""
     defaults = inspect.signature(type(estimator)).parameters
-    for name in ("gamma", "degree", "coef0"):
+    for name in ("gamma", "degree", "coef0", "kernel_params"):
         if name in defaults and (value := getattr(estimator, name)) != defaults[name].default:
             raise ValueError(
                 f"{name}={value!r} has no effect beside the kernel object {estimator.kernel!r}. "
@@ -35,13 +67,18 @@ def svm_kernel(estimator: Any, X: Matrix, weights: Floats) -> Kernel:
         gamma = 1 / (X.shape[1] * variance) if variance else 1.0
     else:
         gamma = 1 / X.shape[1] if estimator.gamma == "auto" else float(estimator.gamma)
-    degree, coef0 = int(estimator.degree), float(estimator.coef0)
-    kernels = {
-        "rbf": Gaussian(gamma),
-        "poly": Polynomial(degree, gamma, coef0),
-        "sigmoid": Sigmoid(gamma, coef0),
-    }
-    return kernels[estimator.kernel]
+    return _named_kernel(estimator, gamma)
+
+
+def ridge_kernel(estimator: Any, features: int) -> Kernel:
+    if isinstance(estimator.kernel, Kernel):
+        return own_kernel(estimator)
+    default = 1.0 if estimator.kernel == "chi2" else 1 / features
+    return _named_kernel(estimator, default if estimator.gamma is None else float(estimator.gamma))
+
+
+def _named_kernel(estimator: Any, gamma: float) -> Kernel:
+    return NAMED_KERNELS[estimator.kernel](gamma, int(estimator.degree), float(estimator.coef0))
 
 
 def _variance(X: Matrix, weights: Floats) -> float:

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gramian._estimators import inputs
-from gramian._estimators.named_kernels import svm_kernel
+from gramian._estimators.named_kernels import is_plain_callable, is_precomputed, svm_kernel
 from gramian._estimators.parameters import check_parameters
 from gramian._progress import progress_bar
 from gramian._solvers.certificate import Certificate
@@ -91,8 +91,8 @@ class BaseSVM(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._is_precomputed()
-        tags.input_tags.sparse = not self._is_precomputed()
+        tags.input_tags.pairwise = is_precomputed(self)
+        tags.input_tags.sparse = not is_precomputed(self)
         return tags
 
     @property
@@ -116,7 +116,7 @@ class BaseSVM(BaseEstimator):
             points = self._training_points(X)
             weights = inputs.checked_weights(sample_weight, points.shape[0])
             target, weights, class_weights = self._target(y, weights)
-            stored = self._is_precomputed() or self._is_callable()
+            stored = is_precomputed(self) or is_plain_callable(self)
             all_weights = weights if class_weights is None else weights * class_weights[target]
             with progress_bar(self.tol, bool(self.verbose)) as progress:
                 machine, report = train(
@@ -175,17 +175,14 @@ class BaseSVM(BaseEstimator):
         """The points, or their kernel matrix."""
         for name in ("_fit_rows", "n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)
-        if self._is_callable():
+        if is_plain_callable(self):
             self._fit_rows = copy.copy(X)
             return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))
-        if self._is_precomputed() and sparse.issparse(X):
+        if is_precomputed(self) and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         points = inputs.checked_points(self, X, fitting=True)
-        if self._is_precomputed() and points.shape[0] != points.shape[1]:
-            raise ValueError(
-                "Precomputed matrix must be a square matrix. "
-                f"Input is a {points.shape[0]}x{points.shape[1]} matrix."
-            )
+        if is_precomputed(self):
+            inputs.require_square(points)
         return points
 
     def _target(self, y: Any, weights: Floats) -> tuple[NDArray[Any], Floats, Floats | None]:
@@ -214,7 +211,7 @@ class BaseSVM(BaseEstimator):
         return guess
 
     def _sign(self) -> float:
-        """scikit-learn negates LIBSVM's values for two classes, so that positive means the second."""
+        """For two classes scikit-learn negates LIBSVM's values: positive means the second."""
         return -1.0 if len(self._machine.counts) == 2 else 1.0
 
     def _as_fitted_storage(self, array: Matrix) -> Any:
@@ -222,12 +219,6 @@ class BaseSVM(BaseEstimator):
             return array
         as_arrays = get_config().get("sparse_interface") == "sparray"
         return (sparse.csr_array if as_arrays else sparse.csr_matrix)(array)
-
-    def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
-    def _is_callable(self) -> bool:
-        return callable(self.kernel) and not isinstance(self.kernel, Kernel)
 
 
 def _count(X: Any) -> int:
