@@ -1,0 +1,52 @@
+# Each target sets up what it needs, given Python 3.11 or later and a C++17 compiler.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+NATIVE := $(wildcard native/*)
+
+.PHONY: demo test lint bench sanitize sanitized-tests clean
+
+demo: $(VENV)/built
+	$(BIN)/gramian train example:digits -C 10 -o digits.gramian
+
+test: $(VENV)/with-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The instrumented modules get an environment of their own, and never replace the fast ones.
+sanitize:
+	$(MAKE) sanitized-tests VENV=build/sanitize \
+	    BUILD_SETTINGS="cmake.define.GRAMIAN_SANITIZE=ON cmake.build-type=RelWithDebInfo"
+
+# Python is not instrumented, so the runtime is preloaded, with the C++ library whose exceptions it
+# intercepts. Python frees little at exit, and pytest's usual capture would swallow a report.
+sanitized-tests: $(VENV)/with-test
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
+	    $(BIN)/python -m pytest --capture=sys \
+	    tests/native tests/formats/test_libsvm_text.py tests/storage src/gramian/_estimators
+
+clean:
+	rm -rf .venv build dist
+
+# The install is editable: only a change to the native code or to the project calls for another.
+$(VENV)/built: pyproject.toml CMakeLists.txt $(NATIVE)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP) install $(addprefix --config-settings=,$(BUILD_SETTINGS)) --editable .
+	touch $@
+
+# Asked for by name, the installed package gains an extra without being compiled again.
+$(VENV)/with-%: $(VENV)/built
+	$(PIP) install --quiet "gramian[$*]"
+	touch $@
