@@ -98,7 +98,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
                 "The number of classes has to be greater than one; got 1 class: every row is "
                 f"labelled {classes.tolist()[0]!r}."
             )
-        totals = np.bincount(labels, weights)
+        totals = np.bincount(labels, weights).astype(float)
         class_weights = self._class_weights(classes, totals)
         # A class without weight is as if its rows had not been given.
         present = totals * class_weights > 0
@@ -248,7 +248,7 @@ class NuSVC(BaseClassifier):
         return f"specified nu is infeasible. {super()._one_class_left()}"
 
     def _formulation(self, target: NDArray[Any], weights: Floats) -> Formulation:
-        names, totals = self.classes_.tolist(), np.bincount(target, weights)
+        names, totals = self.classes_.tolist(), np.bincount(target, weights).astype(float)
         if not (limit := NuLimit.of(totals, names)).allows(self.nu):
             if not NuLimit.of(totals / self.class_weight_, names).allows(self.nu):
                 raise ValueError(limit.refusal(self.nu))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -94,7 +93,7 @@ def require_finite(array: Matrix, name: str) -> None:
 
 def checked_block(block: Any, shape: tuple[int, int]) -> Floats:
     """What a user's kernel function returned, as a finite matrix."""
-    values = np.asarray(block.toarray() if sparse.issparse(block) else block, float)
+    values = np.asarray(block.toarray() if hasattr(block, "toarray") else block, np.float64)
     if values.shape != shape:
         raise ValueError(
             f"The kernel function returned shape {values.shape}, but for {shape[0]} and "

@@ -23,7 +23,7 @@ from gramian._training.machine import Machine
 from gramian._training.settings import Formulation, Kind, Settings
 from gramian._training.svm import train
 from gramian._types import Floats, Indices, Matrix
-from gramian.kernels import Kernel, Linear
+from gramian.kernels import Linear
 
 KERNEL_PARAMETERS = """\
 kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, Kernel or callable, default="rbf"
@@ -107,7 +107,7 @@ class BaseSVM(BaseEstimator):
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's arguments, given as its `locals()`, under their own names."""
-        vars(self).update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
+        self.__dict__.update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         check_parameters(self)
@@ -174,7 +174,7 @@ class BaseSVM(BaseEstimator):
     def _training_points(self, X: Any) -> Matrix:
         """The points, or their kernel matrix."""
         for name in ("_fit_rows", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if is_plain_callable(self):
             self._fit_rows = copy.copy(X)
             return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))
