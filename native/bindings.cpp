@@ -29,6 +29,9 @@ template <class T>
 using Tables =
     std::vector<std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index>>;
 
+template <class T>
+using Given = std::vector<Array2<const T>>;
+
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
 }
@@ -50,8 +53,7 @@ Matrix<T> checked(const Array2<T>& array, size_t rows, size_t columns) {
 
 template <class T>
 std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const Indices& ids) {
-  require(!tables.empty(), "a program needs a table");
-  const size_t points = std::get<3>(tables[0]).size();
+  const size_t points = tables.empty() ? SIZE_MAX : std::get<3>(tables[0]).size();
   std::vector<Table<T>> result;
   for (const auto& [values, features, starts, norms, width] : tables) {
     const bool sparse = starts.size() > 0;
@@ -66,7 +68,7 @@ std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const In
 
 template <class T>
 Request<T> checked(const Program& program, const Tables<T>& left, const Indices& rows,
-                   const Tables<T>& right, const Indices& columns) {
+                   const Tables<T>& right, const Indices& columns, const Given<T>& given) {
   Request<T> request;
   std::tie(request.left, request.rows) = checked<T>(left, rows);
   std::tie(request.right, request.columns) = checked<T>(right, columns);
@@ -75,8 +77,14 @@ Request<T> checked(const Program& program, const Tables<T>& left, const Indices&
     require(request.left[t].width == request.right[t].width &&
                 !request.left[t].starts == !request.right[t].starts,
             "the left and right tables differ in layout");
-  for (const auto& [op, table, target, first, second, a, b] : program)
+  for (const auto& block : given)
+    request.given.push_back(checked(block, rows.size(), columns.size()));
+  for (const auto& [op, table, target, first, second, a, b] : program) {
+    const size_t tables = Op(op) == Op::kGiven ? given.size() : left.size();
+    require(size_t(table) < tables || (Op(op) > Op::kExpandedDistance && Op(op) != Op::kGiven),
+            "a program does not match its tables");
     request.program.push_back({Op(op), table, target, first, second, a, b});
+  }
   return request;
 }
 
@@ -92,9 +100,9 @@ Variables checked(Doubles score, Doubles beta, Doubles lower, Doubles upper) {
 
 template <class T>
 void store(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
-           Indices columns, std::optional<Array2<T>> out, std::optional<Array2<T>> transposed,
-           Indices slots) {
-  const Request<T> request = checked<T>(program, left, rows, right, columns);
+           Indices columns, const Given<T>& given, std::optional<Array2<T>> out,
+           std::optional<Array2<T>> transposed, Indices slots) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns, given);
   Matrix<T> direct{}, mirrored{};
   if (out) direct = checked(*out, rows.size(), columns.size());
   if (transposed) {
@@ -107,8 +115,9 @@ void store(const Program& program, const Tables<T>& left, Indices rows, const Ta
 
 template <class T>
 void product(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
-             Indices columns, Array2<const double> weights, Array2<double> sums) {
-  const Request<T> request = checked<T>(program, left, rows, right, columns);
+             Indices columns, const Given<T>& given, Array2<const double> weights,
+             Array2<double> sums) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns, given);
   const size_t outputs = weights.shape(0);
   const auto in = checked(weights, outputs, columns.size());
   const auto out = checked(sums, rows.size(), outputs);

@@ -61,7 +61,7 @@ template <class T>
 class Panels {
  public:
   // The accumulators of a dense patch, kPatchRows x kPatchVectors, just fit the registers.
-  static constexpr int kPatchRows = 6, kPatchVectors = kVectorBytes == 64 ? 4 : 2;
+  static constexpr int kPatchRows = kVectorBytes == 64 ? 6 : 3, kPatchVectors = 4;
   static constexpr Index kPatchColumns = kPatchVectors * kLanes<T>;
 
   explicit Panels(const Table<T>& table)
@@ -86,7 +86,8 @@ class Panels {
   // This many features of a patch's columns stay in the first-level cache.
   static constexpr Index kDepth = 16384 / (kPatchColumns * sizeof(T));
   // A sparse row needs this many independent sums to hide the latency of each.
-  static constexpr int kSparseVectors = 8;
+  static constexpr int kStripVectors = 8;
+  static constexpr Index kStrip = kStripVectors * kLanes<T>;
 
   void pack_dense(Span columns) {
     const Index d = table_.width;
@@ -110,43 +111,41 @@ class Panels {
           present_.push_back(table_.features[k]);
           slot = static_cast<int32_t>(present_.size());
         }
-    const Index size = (present_.size() + 1) * kTileColumns;
+    const Index slots = present_.size() + 1, size = slots * round_up(width_, kStrip);
     if (size > capacity_) packed_ = Buffer<T>(capacity_ = size + size / 4);
     std::fill_n(packed_.get(), size, T{});
-    for (Index c = 0; c < columns.size; ++c)
+    for (Index c = 0; c < columns.size; ++c) {
+      T* lane = &packed_[c / kStrip * kStrip * slots + c % kStrip];
       for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
-        packed_[slots_[table_.features[k]] * kTileColumns + c] = table_.values[k];
+        lane[slots_[table_.features[k]] * kStrip] = table_.values[k];
+    }
   }
 
   template <class Term>
   void sum_dense(const Table<T>& left, Span rows, T* tile) const {
     const Index d = left.width;
-    for (Index first = 0; first == 0 || first < d; first += kDepth)
-      for (Index r = 0; r < rows.size; r += kPatchRows) {
-        const T* points[kPatchRows];
-        for (int a = 0; a < kPatchRows; ++a) points[a] = left.values + rows[r + a] * d + first;
-        for (Index c = 0; c < width_; c += kPatchColumns)
-          sum_patch<Term>(points, &packed_[c * d + first * kPatchColumns],
-                          std::min(kDepth, d - first), first > 0, tile + r * kTileColumns + c);
-      }
+    const T* points[kTileRows];
+    for (Index r = 0; r < kTileRows; ++r) points[r] = left.values + rows[r] * d;
+    for (Index first = 0; first == 0 || first < d; first += kDepth) {
+      for (Index c = 0; c < width_; c += kPatchColumns)
+        for (Index r = 0; r < rows.size; r += kPatchRows)
+          sum_patch<Term>(points + r, &packed_[c * d], first, std::min(first + kDepth, d),
+                          tile + r * kTileColumns + c);
+    }
   }
 
   template <class Term>
-  static inline void sum_patch(const T* const* points, const T* panel, Index depth, bool resume,
+  static inline void sum_patch(const T* const* points, const T* panel, Index begin, Index end,
                                T* patch) {
     Vec<T> sums[kPatchRows][kPatchVectors] = {};
-    for (Index k = 0; k < depth; ++k)
-#pragma GCC unroll 8
-      for (int a = 0; a < kPatchRows; ++a)
-#pragma GCC unroll 8
-        for (int b = 0; b < kPatchVectors; ++b)
+    for (Index k = begin; k < end; ++k) GRAMIAN_UNROLL
+      for (int b = 0; b < kPatchVectors; ++b) GRAMIAN_UNROLL
+        for (int a = 0; a < kPatchRows; ++a)
           sums[a][b] += Term::of(points[a][k], load(panel + k * kPatchColumns + b * kLanes<T>));
-#pragma GCC unroll 8
-    for (int a = 0; a < kPatchRows; ++a)
-#pragma GCC unroll 8
+    GRAMIAN_UNROLL for (int a = 0; a < kPatchRows; ++a) GRAMIAN_UNROLL
       for (int b = 0; b < kPatchVectors; ++b) {
         T* out = patch + a * kTileColumns + b * kLanes<T>;
-        store(out, resume ? load(out) + sums[a][b] : sums[a][b]);
+        store(out, begin > 0 ? load(out) + sums[a][b] : sums[a][b]);
       }
   }
 
@@ -154,27 +153,28 @@ class Panels {
   template <class Term>
   void sum_sparse(const Table<T>& left, Span rows, T* tile) const {
     constexpr bool kZerosCount = !std::is_same_v<Term, Product<T>>;
-    for (Index c = 0; c < width_; c += kSparseVectors * kLanes<T>) {
-      Vec<T> from_zero[kSparseVectors] = {};
-      if constexpr (kZerosCount)
-        for (size_t slot = 1; slot <= present_.size(); ++slot)
-          for (int b = 0; b < kSparseVectors; ++b)
-            from_zero[b] += Term::of(0, load(&packed_[slot * kTileColumns + c + b * kLanes<T>]));
+    const Index slots = present_.size() + 1;
+    const int32_t *slot_of = slots_.data(), *features = left.features;
+    const T* values = left.values;
+    for (Index c = 0; c < width_; c += kStrip) {
+      const T* strip = &packed_[c * slots];
+      Vec<T> from_zero[kStripVectors] = {};
+      for (Index slot = 1; kZerosCount && slot < slots; ++slot)
+        for (int b = 0; b < kStripVectors; ++b)
+          from_zero[b] += Term::of(0, load(strip + slot * kStrip + b * kLanes<T>));
       for (Index r = 0; r < rows.size; ++r) {
-        Vec<T> sums[kSparseVectors];
-#pragma GCC unroll 8
-        for (int b = 0; b < kSparseVectors; ++b) sums[b] = from_zero[b];
+        Vec<T> sums[kStripVectors];
+        GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b)
+          sums[b] = from_zero[b];
         for (Index k = left.starts[rows[r]], end = left.starts[rows[r] + 1]; k < end; ++k) {
-          const T* slot = &packed_[slots_[left.features[k]] * kTileColumns + c];
-#pragma GCC unroll 8
-          for (int b = 0; b < kSparseVectors; ++b) {
+          const T* slot = strip + slot_of[features[k]] * kStrip;
+          GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b) {
             const Vec<T> z = load(slot + b * kLanes<T>);
-            sums[b] += Term::of(left.values[k], z);
+            sums[b] += Term::of(values[k], z);
             if constexpr (kZerosCount) sums[b] -= Term::of(0, z);
           }
         }
-#pragma GCC unroll 8
-        for (int b = 0; b < kSparseVectors; ++b)
+        GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b)
           store(tile + r * kTileColumns + c + b * kLanes<T>, sums[b]);
       }
     }

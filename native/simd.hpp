@@ -9,6 +9,10 @@
 #include <new>
 #include <type_traits>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 namespace gramian {
 
 #if defined(__AVX512F__)
@@ -20,6 +24,9 @@ constexpr int kVectorBytes = 16;
 #endif
 
 using Index = int64_t;
+
+// For short loops over registers.
+#define GRAMIAN_UNROLL _Pragma("GCC unroll 16")
 
 template <class T>
 struct VectorOf {
@@ -68,6 +75,21 @@ inline V smaller(V a, V b) {
   return a < b ? a : b;
 }
 
+// Compilers often turn the above into a comparison and a blend, at three times the cost.
+#if defined(__AVX512F__)
+#define GRAMIAN_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define GRAMIAN_X86(name) _mm256_##name
+#elif defined(__x86_64__)
+#define GRAMIAN_X86(name) _mm_##name
+#endif
+#if defined(GRAMIAN_X86)
+inline Vec<float> larger(Vec<float> a, Vec<float> b) { return GRAMIAN_X86(max_ps)(a, b); }
+inline Vec<float> smaller(Vec<float> a, Vec<float> b) { return GRAMIAN_X86(min_ps)(a, b); }
+inline Vec<double> larger(Vec<double> a, Vec<double> b) { return GRAMIAN_X86(max_pd)(a, b); }
+inline Vec<double> smaller(Vec<double> a, Vec<double> b) { return GRAMIAN_X86(min_pd)(a, b); }
+#endif
+
 template <class T>
 inline Vec<T> absolute(Vec<T> x) {
   return (Vec<T>)((BitVec<T>)x & (~Bits<T>{} >> 1));
@@ -76,8 +98,18 @@ inline Vec<T> absolute(Vec<T> x) {
 // The sum of the lanes, in float64.
 template <class T>
 inline double total(Vec<T> v) {
-  double halves[2] = {};
-  for (int lane = 0; lane < kLanes<T>; ++lane) halves[lane % 2] += v[lane];
+  T lanes[kLanes<T>];
+  store(lanes, v);
+  Vec<double> sums = {};
+  GRAMIAN_UNROLL for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
+    Vec<double> part;
+    GRAMIAN_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane)
+      part[lane] = lanes[first + lane];
+    sums = first ? sums + part : part;
+  }
+  double halves[2] = {sums[0], sums[1]};
+  GRAMIAN_UNROLL for (int lane = 2; lane < kLanes<double>; ++lane)
+    halves[lane % 2] += sums[lane];
   return halves[0] + halves[1];
 }
 
@@ -95,25 +127,33 @@ constexpr auto exp2_coefficients() {
                       0.24022650695910097,    0.6931471805599453};
 }
 
-// 2^x. Results near the denormals, which are slow to multiply, become zero. NaN stays NaN.
-template <class T>
-inline Vec<T> exp2(Vec<T> x) {
+// Replaces each x by 2^x. The vectors go through each stage together, since one alone would wait
+// on its own results. NaN stays NaN.
+template <class T, int N>
+inline void exp2(Vec<T> (&x)[N]) {
   using Limits = std::numeric_limits<T>;
-  constexpr int mantissa = Limits::digits - 1;
+  constexpr int mantissa = Limits::digits - 1, bias = Limits::max_exponent - 1;
+  // The series carries a factor of 2^margin, and the power lacks it. So the power reaches zero
+  // while results are still far from the denormals, which are slow to multiply.
+  constexpr int margin = 40;
+  constexpr T factor = T(Index{1} << margin);
   // Adding this leaves the nearest integer, as a biased exponent, in the lowest bits.
-  constexpr T rounder = T(Bits<T>{3} << (mantissa - 1)) + (Limits::max_exponent - 1);
-  constexpr T lowest = Limits::min_exponent + 40;
+  constexpr T rounder = T(Bits<T>{3} << (mantissa - 1)) + (bias - margin);
   constexpr auto coefficients = exp2_coefficients<T>();
 
-  x = smaller(splat<T>(Limits::max_exponent), x);
-  const Vec<T> rounded = x + rounder, fraction = x - (rounded - rounder);
-  Vec<T> series = splat(coefficients[0]);
-#pragma GCC unroll 16
-  for (size_t k = 1; k < coefficients.size(); ++k) series = series * fraction + coefficients[k];
-  series = series * fraction + 1;
-  const BitVec<T> negligible = (BitVec<T>)(x < lowest);
-  const Vec<T> power = (Vec<T>)(((BitVec<T>)rounded << mantissa) & ~negligible);
-  return (Vec<T>)((BitVec<T>)series & ~negligible) * power;
+  Vec<T> rounded[N], series[N];
+  GRAMIAN_UNROLL for (int n = 0; n < N; ++n) {
+    x[n] = larger(splat<T>(margin - bias), smaller(splat<T>(bias + 2), x[n]));
+    rounded[n] = x[n] + rounder;
+  }
+  GRAMIAN_UNROLL for (int n = 0; n < N; ++n) {
+    x[n] -= rounded[n] - rounder;
+    series[n] = splat(factor * coefficients[0]);
+  }
+  GRAMIAN_UNROLL for (size_t k = 1; k < coefficients.size(); ++k) GRAMIAN_UNROLL
+    for (int n = 0; n < N; ++n) series[n] = series[n] * x[n] + factor * coefficients[k];
+  GRAMIAN_UNROLL for (int n = 0; n < N; ++n)
+    x[n] = (series[n] * x[n] + factor) * (Vec<T>)((BitVec<T>)rounded[n] << mantissa);
 }
 
 // Uninitialised memory that starts on a cache line, so that no vector load spans two.

@@ -19,7 +19,7 @@ enum class Op {
   kAffine,
   kExp,
   kPower,
-  kTanh,
+  kGiven,
   kSqrt,
   kAdd,
   kMultiply,
@@ -33,12 +33,21 @@ struct Instruction {
   double a, b;
 };
 
+// Rows that lie `stride` elements apart.
+template <class T>
+struct Matrix {
+  T* data;
+  Index stride;
+  T* operator[](Index row) const { return data + row * stride; }
+};
+
 // K[rows, columns]. The last instruction's target holds the kernel's values.
 template <class T>
 struct Request {
   std::vector<Instruction> program;
   std::vector<Table<T>> left, right;
   Span rows, columns;
+  std::vector<Matrix<const T>> given;  // parts of the kernel that Python has computed for them
 };
 
 // A finished tile, and where it lies in the request.
@@ -63,25 +72,27 @@ class Interpreter {
   template <class Sink>
   void for_each_tile(Sink sink) {
     const Span &rows = request_.rows, &columns = request_.columns;
-    for (Index c = 0; c < columns.size; c += kTileColumns) {
-      width_ = std::min(kTileColumns, columns.size - c);
-      for (Panels<T>& panels : panels_) panels.pack({columns.ids + c, width_});
-      for (Index r = 0; r < rows.size; r += kTileRows) {
-        rows_ = {rows.ids + r, std::min(kTileRows, rows.size - r)};
+    for (column_ = 0; column_ < columns.size; column_ += kTileColumns) {
+      width_ = std::min(kTileColumns, columns.size - column_);
+      for (Panels<T>& panels : panels_) panels.pack({columns.ids + column_, width_});
+      for (row_ = 0; row_ < rows.size; row_ += kTileRows) {
+        rows_ = {rows.ids + row_, std::min(kTileRows, rows.size - row_)};
         for (const Instruction& step : request_.program) run(step);
-        sink(Tile<T>{tile(request_.program.back().target), r, c, rows_.size, width_});
+        sink(Tile<T>{tile(request_.program.back().target), row_, column_, rows_.size, width_});
       }
     }
   }
 
  private:
+  static constexpr int kGroup = Panels<T>::kPatchVectors;
   using V = Vec<T>;
+  using Group = V[kGroup];
   static constexpr double kLog2E = 1.4426950408889634;
 
   T* tile(int name) const { return &registers_[name * kTileRows * kTileColumns]; }
 
   void run(const Instruction& step) {
-    const T a = T(step.a), b = T(step.b), rate = T(step.a * kLog2E);
+    const T a = T(step.a), b = T(step.b);
     switch (step.op) {
       case Op::kDot: return geometry<Product<T>>(step);
       case Op::kSquaredDifferences: return geometry<SquaredDifference<T>>(step);
@@ -90,9 +101,9 @@ class Interpreter {
       case Op::kMinimum: return geometry<Minimum<T>>(step);
       case Op::kExpandedDistance: return expand_distance(step);
       case Op::kAffine: return map(step, [=](V x, V) { return a * x + b; });
-      case Op::kExp: return map(step, [=](V x, V) { return exp2<T>(rate * x); });
-      case Op::kPower: return map(step, [n = Index(step.a)](V x, V) { return power(x, n); });
-      case Op::kTanh: return map(step, [](V x, V) { return tanh(x); });
+      case Op::kExp: return exp(step);
+      case Op::kPower: return power(step);
+      case Op::kGiven: return copy_given(step);
       case Op::kSqrt: return map(step, [](V x, V) { return sqrt(x); });
       case Op::kAdd: return map(step, [=](V x, V y) { return a * x + b * y; });
       case Op::kMultiply: return map(step, [](V x, V y) { return x * y; });
@@ -105,15 +116,59 @@ class Interpreter {
     panels_[step.table].template sum<Term>(request_.left[step.table], rows_, tile(step.target));
   }
 
+  // Calls f on a few vectors of each operand at a time. It leaves its results in the first.
   template <class Function>
-  void map(const Instruction& step, Function f) {
+  void map_groups(const Instruction& step, Function f) {
     const T *first = tile(step.first), *second = tile(step.second);
     T* target = tile(step.target);
     const Index height = rows_.size, width = width_;
     for (Index r = 0; r < height; ++r)
-#pragma GCC unroll 2
-      for (Index at = r * kTileColumns; at < r * kTileColumns + width; at += kLanes<T>)
-        store(target + at, f(load(first + at), load(second + at)));
+      for (Index at = r * kTileColumns; at < r * kTileColumns + width; at += kGroup * kLanes<T>) {
+        V x[kGroup], y[kGroup];
+        GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n) {
+          x[n] = load(first + at + n * kLanes<T>);
+          y[n] = load(second + at + n * kLanes<T>);
+        }
+        f(x, y);
+        GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n)
+          store(target + at + n * kLanes<T>, x[n]);
+      }
+  }
+
+  template <class Function>
+  void map(const Instruction& step, Function f) {
+    map_groups(step, [f](Group& x, Group& y) {
+      GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n)
+        x[n] = f(x[n], y[n]);
+    });
+  }
+
+  void exp(const Instruction& step) {
+    map_groups(step, [rate = T(step.a * kLog2E)](Group& x, Group&) {
+      GRAMIAN_UNROLL for (V& v : x)
+        v *= rate;
+      exp2<T>(x);
+    });
+  }
+
+  void power(const Instruction& step) {
+    map_groups(step, [degree = Index(step.a)](Group& x, Group& base) {
+      GRAMIAN_UNROLL for (V& v : x)
+        v = splat<T>(1);
+      for (Index exponent = degree; exponent > 0; exponent /= 2) GRAMIAN_UNROLL
+        for (int n = 0; n < kGroup; ++n) {
+          if (exponent % 2) x[n] *= base[n];
+          if (exponent > 1) base[n] *= base[n];
+        }
+    });
+  }
+
+  void copy_given(const Instruction& step) {
+    for (Index r = 0; r < rows_.size; ++r) {
+      T* target = tile(step.target) + r * kTileColumns;
+      std::copy_n(request_.given[step.table][row_ + r] + column_, width_, target);
+      std::fill(target + width_, target + kTileColumns, T{});
+    }
   }
 
   void expand_distance(const Instruction& step) {
@@ -122,19 +177,13 @@ class Interpreter {
     const Index height = rows_.size, width = width_;
     for (Index r = 0; r < height; ++r) {
       const T left = request_.left[step.table].squared_norms[rows_[r]];
-      for (Index c = 0, at = r * kTileColumns; c < width; c += kLanes<T>)
-        store(target + at + c, larger(V{}, (left + load(right + c)) - 2 * load(dots + at + c)));
+      for (Index first = 0; first < width; first += kGroup * kLanes<T>) GRAMIAN_UNROLL
+        for (int n = 0; n < kGroup; ++n) {
+          const Index c = first + n * kLanes<T>, at = r * kTileColumns + c;
+          store(target + at, larger(V{}, (left + load(right + c)) - 2 * load(dots + at)));
+        }
     }
   }
-
-  static V power(V base, Index exponent) {
-    V result = splat<T>(1);
-    for (; exponent > 0; exponent /= 2, base *= base)
-      if (exponent % 2) result *= base;
-    return result;
-  }
-
-  static V tanh(V x) { return 1 - 2 / (exp2<T>(T(2 * kLog2E) * x) + 1); }
 
   static V sqrt(V x) {
     for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::sqrt(x[lane]);
@@ -145,15 +194,7 @@ class Interpreter {
   std::vector<Panels<T>> panels_;
   Buffer<T> registers_;
   Span rows_{};
-  Index width_ = 0;
-};
-
-// Rows that lie `stride` elements apart.
-template <class T>
-struct Matrix {
-  T* data;
-  Index stride;
-  T* operator[](Index row) const { return data + row * stride; }
+  Index row_ = 0, column_ = 0, width_ = 0;
 };
 
 // out[r][c] = transposed[slots[c]][r] = K[r, c], for whichever of the two is given.
@@ -167,8 +208,8 @@ void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
     if (transposed.data)
       for (Index c = 0; c < tile.width; ++c) {
         T* line = transposed[slots[tile.column + c]] + tile.row;
-#pragma GCC unroll 8
-        for (Index r = 0; r < tile.height; ++r) line[r] = tile[r][c];
+        GRAMIAN_UNROLL for (Index r = 0; r < tile.height; ++r)
+          line[r] = tile[r][c];
       }
   });
 }
@@ -178,19 +219,20 @@ void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
 template <class T>
 void sum_tiles(const Request<T>& request, Matrix<const double> weights, Index outputs,
                Matrix<double> sums) {
+  constexpr int kParts = Panels<T>::kPatchVectors;
   Buffer<T> padded(outputs * kTileColumns);
   Interpreter<T>(request).for_each_tile([&](const Tile<T> tile) {
     for (Index t = 0; t < outputs; ++t) {
       T* weight = &padded[t * kTileColumns];
       if (tile.row == 0)
-        for (Index c = 0; c < round_up(tile.width, kLanes<T>); ++c)
+        for (Index c = 0; c < round_up(tile.width, kParts * kLanes<T>); ++c)
           weight[c] = c < tile.width ? T(weights[t][tile.column + c]) : 0;
       for (Index r = 0; r < tile.height; ++r) {
-        Vec<T> sum = {};
-#pragma GCC unroll 4
-        for (Index c = 0; c < tile.width; c += kLanes<T>)
-          sum += load(tile[r] + c) * load(weight + c);
-        sums[tile.row + r][t] += total<T>(sum);
+        Vec<T> parts[kParts] = {};
+        for (Index c = 0; c < tile.width; c += kParts * kLanes<T>) GRAMIAN_UNROLL
+          for (int n = 0; n < kParts; ++n)
+            parts[n] += load(tile[r] + c + n * kLanes<T>) * load(weight + c + n * kLanes<T>);
+        sums[tile.row + r][t] += total<T>((parts[0] + parts[1]) + (parts[2] + parts[3]));
       }
     }
   });

@@ -42,12 +42,16 @@ class Loops(Protocol):
         rows: Indices,
         right: Sequence[Table],
         columns: Indices,
+        given: Sequence[Values],
         out: Values | None,
         transposed: Values | None,
         slots: Indices,
         /,
     ) -> None:
-        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
+        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`.
+
+        `given` holds the parts of the kernel that Python computes, for these rows and columns.
+        """
 
     def product(
         self,
@@ -56,6 +60,7 @@ class Loops(Protocol):
         rows: Indices,
         right: Sequence[Table],
         columns: Indices,
+        given: Sequence[Values],
         weights: Floats,
         sums: Floats,
         /,

@@ -15,7 +15,7 @@ from gramian.kernels._terms import Op, Term
 
 _NO_SLOTS = np.empty(0, np.int64)
 # What an operation costs, in features of a dense dot product.
-_COST = {Op.EXP: 10, Op.TANH: 16, Op.SQRT: 8, Op.DIVIDE: 6}
+_COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6}
 _COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
 
 
@@ -37,12 +37,12 @@ class Tiles:
     ) -> None:
         """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
         native.store(
-            self.instructions, self.left, rows, self.right, columns, out, transposed, slots
+            self.instructions, self.left, rows, self.right, columns, [], out, transposed, slots
         )
 
     def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
         """Add K[rows, columns] @ weights.T to `sums`."""
-        native.product(self.instructions, self.left, rows, self.right, columns, weights, sums)
+        native.product(self.instructions, self.left, rows, self.right, columns, [], weights, sums)
 
 
 class Program:
@@ -95,7 +95,6 @@ _NUMPY: dict[Op, Callable[..., Floats]] = {
     Op.AFFINE: lambda a, b, u: a * u + b,
     Op.EXP: lambda a, b, u: np.exp(a * u),
     Op.POWER: lambda a, b, u: u**a,
-    Op.TANH: lambda a, b, u: np.tanh(u),
     Op.SQRT: lambda a, b, u: np.sqrt(u),
     Op.ADD: lambda a, b, u, v: a * u + b * v,
     Op.MULTIPLY: lambda a, b, u, v: u * v,

@@ -18,7 +18,7 @@ class Op(IntEnum):
     AFFINE = 6  # au + b
     EXP = 7  # exp(au)
     POWER = 8  # uᵃ, for a whole number a
-    TANH = 9
+    GIVEN = 9  # a block that Python supplies
     SQRT = 10
     ADD = 11  # au + bv
     MULTIPLY = 12
@@ -45,8 +45,9 @@ class Term:
     def __mul__(self, other: "Term | float") -> "Term":
         if isinstance(other, Term):
             return Term(Op.MULTIPLY, (self, other))
-        a, u = self._as_multiple()
-        return Term(Op.AFFINE, (u,), a * float(other))
+        if self.op is Op.AFFINE:
+            return Term(Op.AFFINE, self.operands, self.a * float(other), self.b * float(other))
+        return Term(Op.AFFINE, (self,), float(other))
 
     def __radd__(self, other: float) -> "Term":
         return self + other
@@ -65,7 +66,8 @@ class Term:
         return Term(Op.EXP, (u,), a)
 
     def tanh(self) -> "Term":
-        return Term(Op.TANH, (self,))
+        """1 − 2 / (exp(2u) + 1), which stays finite where the exponential does not."""
+        return -1 * (0 * self + 2).over((2 * self).exp() + 1, 0) + 1
 
     def sqrt(self) -> "Term":
         return Term(Op.SQRT, (self,))
