@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from gramian._estimators import inputs
 from gramian._estimators.named_kernels import is_plain_callable, is_precomputed, svm_kernel
 from gramian._estimators.parameters import check_parameters
+from gramian._expansion import Expansion
 from gramian._progress import progress_bar
 from gramian._solvers.certificate import Certificate
 from gramian._training.machine import Machine
@@ -140,10 +142,13 @@ class BaseSVM(BaseEstimator):
         steps: Indices,
         shape: tuple[int, ...],
     ) -> None:
-        """Become the fitted estimator of this machine, trained on data of this shape."""
+        """Become the fitted estimator of this machine, trained on data of this shape.
+
+        A machine from one of LIBSVM's files has no history, and so no certificate.
+        """
         self._machine, expansion = machine, machine.expansion
-        self.history_, self.certificate_ = history, history[-1]
-        self.fit_status_, self.shape_fit_ = int(not history[-1].converged), shape
+        self.history_, self.certificate_ = history, history[-1] if history else None
+        self.fit_status_, self.shape_fit_ = int(bool(history) and not history[-1].converged), shape
         self.n_iter_ = int(steps[0])
         self.support_ = machine.support.astype(np.int32)
         self.n_support_ = machine.counts.astype(np.int32)
@@ -167,6 +172,8 @@ class BaseSVM(BaseEstimator):
                 f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
             )
         points = inputs.checked_points(self, X, fitting=False)
+        if not hasattr(self, "n_features_in_"):
+            expansion, points = _equally_wide(self._machine, points)
         return expansion(
             points if expansion.kernel else points[:, self.support_], self.n_jobs, then
         )
@@ -219,6 +226,21 @@ class BaseSVM(BaseEstimator):
             return array
         as_arrays = get_config().get("sparse_interface") == "sparray"
         return (sparse.csr_array if as_arrays else sparse.csr_matrix)(array)
+
+
+def _equally_wide(machine: Machine, X: Matrix) -> tuple[Expansion, Matrix]:
+    """LIBSVM's files do not say how many features there are. Those that a side lacks are zero."""
+    expansion = machine.expansion
+    if expansion.kernel is None:
+        if X.shape[1] < (needed := machine.support.max(initial=-1) + 1):
+            raise ValueError(f"X needs kernel values for {needed} training rows, not {X.shape[1]}.")
+        return expansion, X
+    width = max(X.shape[1], expansion.centres.shape[1])
+    points, centres = (
+        sparse.csr_array((side.data, side.indices, side.indptr), (side.shape[0], width))
+        for side in (sparse.csr_array(X), sparse.csr_array(expansion.centres))
+    )
+    return replace(expansion, centres=centres), points
 
 
 def _count(X: Any) -> int:

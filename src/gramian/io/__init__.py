@@ -1,5 +1,6 @@
 """Reading and writing LIBSVM's files."""
 
-from gramian.io._data import read_libsvm, write_libsvm
+import lazy_loader
 
-__all__ = ["read_libsvm", "write_libsvm"]
+# Models need scikit-learn, which is slow to import. Data does not.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

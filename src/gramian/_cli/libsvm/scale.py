@@ -1,12 +1,12 @@
 """svm-scale: map each feature of a LIBSVM file to an interval."""
 
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gramian._cli.libsvm.program import Failure, UsageError, run, warn
 from gramian._formats.atomic import write_atomically
 from gramian._formats.compression import read_bytes
 from gramian._formats.libsvm_text import format_rows, parse_rows
@@ -32,14 +32,6 @@ options:
 -r restore_filename : restore scaling parameters from restore_filename"""
 
 
-class UsageError(Exception):
-    """The arguments call for the usage text."""
-
-
-class RangeFileError(Exception):
-    """The file given to -r is not a range file."""
-
-
 @dataclass
 class Options:
     data: str = ""
@@ -52,23 +44,18 @@ class Options:
 
 def main(argv: list[str] | None = None) -> int:
     """Run svm-scale, and return its exit code."""
+    return run(_scale_file, argv, USAGE)
+
+
+def _scale_file(argv: list[str]) -> None:
     try:
-        _run(_parse_options(sys.argv[1:] if argv is None else argv))
-    except UsageError:
-        print(USAGE)
-    except RangeFileError as error:
-        _report(f"ERROR: failed to read scaling parameters\n{error}")
-        return 255
-    except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python's last flush must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _run(_parse_options(argv))
     except OSError as error:
-        _report(f"can't open file {error.filename}" if error.filename else f"ERROR: {error}")
+        if not error.filename:
+            raise
+        raise Failure(f"can't open file {error.filename}") from None
     except ValueError as error:
-        _report(str(error))
-    else:
-        return 0
-    return 1
+        raise Failure(str(error)) from None
 
 
 def _parse_options(argv: list[str]) -> Options:
@@ -87,8 +74,7 @@ def _parse_options(argv: list[str]) -> Options:
                 case "r":
                     options.restore = next(words)
                 case _:
-                    _report("unknown option")
-                    raise UsageError
+                    raise UsageError("unknown option")
     except (StopIteration, ValueError):
         raise UsageError from None
     for lower, upper in filter(None, [(options.lower, options.upper), options.label_limits]):
@@ -110,7 +96,7 @@ def _limit(word: str) -> float:
 def _run(options: Options) -> None:
     rows = parse_rows(read_bytes(options.data), options.data)
     if rows.base == 0:
-        _report("WARNING: minimal feature index is 0, but indices should start from 1")
+        warn("WARNING: minimal feature index is 0, but indices should start from 1")
     ranges = _measure(rows, options)
     if options.restore is not None:
         ranges = _restore(ranges, options.restore, options.data)
@@ -118,7 +104,7 @@ def _run(options: Options) -> None:
         with write_atomically(options.save) as file:
             file.write(format_ranges(ranges).encode())
         if rows.base == 0:
-            _report(
+            warn(
                 "WARNING: scaling factors with indices smaller than 1 are not stored to the file "
                 f"{options.save}."
             )
@@ -128,7 +114,7 @@ def _run(options: Options) -> None:
         written += len(block.values)
     sys.stdout.flush()
     if written > len(rows.values):
-        _report(
+        warn(
             f"WARNING: original #nonzeros {len(rows.values)}\n"
             f"       > new      #nonzeros {written}\n"
             "If feature values are non-negative and sparse, use -l 0 rather than the default -l -1"
@@ -156,11 +142,11 @@ def _restore(measured: Ranges, path: str, data: str) -> Ranges:
     try:
         stored = parse_ranges(read_bytes(path), path)
     except ValueError as error:
-        raise RangeFileError(error) from None
+        raise Failure(f"ERROR: failed to read scaling parameters\n{error}", 255) from None
     own, features = measured.features, stored.features
     unseen = own.indices[(own.low != own.high) & ~np.isin(own.indices, features.indices)]
     for index in unseen[unseen > 0]:
-        _report(
+        warn(
             f"WARNING: feature index {index} appeared in file {data} was not seen in the scaling "
             f"factor file {path}. The feature is scaled to 0."
         )
@@ -204,7 +190,3 @@ def _rescale(values: Floats, low: Floats | float, high: Floats | float, limits: 
     with np.errstate(all="ignore"):
         between = lower + (upper - lower) * (values - low) / (high - low)
     return np.where(values == low, lower, np.where(values == high, upper, between))
-
-
-def _report(message: str) -> None:
-    print(message, file=sys.stderr)

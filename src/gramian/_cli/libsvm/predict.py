@@ -1,0 +1,109 @@
+"""svm-predict: apply a LIBSVM model file to a LIBSVM data file."""
+
+import numpy as np
+
+from gramian._cli.libsvm.outputs import (
+    LAPLACE,
+    Predictor,
+    kernel_values,
+    regression_scores,
+    threads_for,
+)
+from gramian._cli.libsvm.program import (
+    Failure,
+    UsageError,
+    check_output,
+    failing_as,
+    read_input,
+    run,
+    split_arguments,
+)
+from gramian._formats.atomic import write_atomically
+from gramian._formats.libsvm_model import LibsvmModel, read_model
+from gramian._formats.rows import Rows
+from gramian._types import Floats
+
+USAGE = """\
+Usage: svm-predict [options] test_file model_file output_file
+options:
+-b 0|1 : also write probabilities, for a model trained with -b 1 (default 0)
+-q : print no results"""
+# LIBSVM's probabilities for a one-class value beyond the first and the last density mark.
+LEAST_DENSITY, MOST_DENSITY = 0.001, 0.999
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run svm-predict, and return its exit code."""
+    return run(_predict, argv, USAGE)
+
+
+def _predict(argv: list[str]) -> None:
+    flags, files = split_arguments(argv, "bq")
+    given = {flag[0]: value for flag, value in flags}
+    if len(files) != 3 or not given.get("b", "0").isdecimal():
+        raise UsageError
+    (data, model_file, output), wanted = files, bool(int(given.get("b", "0")))
+    rows, model = read_input(data), _read_model(model_file)
+    lines = _notes(model, wanted)
+    with failing_as(f"can't open output file {output}"):
+        check_output(output, [data, model_file])
+        table = _table(model, rows, wanted)
+        with write_atomically(output) as file:
+            file.write(_text(model, table).encode())
+    if "q" not in given:
+        print(*lines, *_results(model, table[:, 0], rows.labels), sep="\n")
+
+
+def _read_model(path: str) -> LibsvmModel:
+    message = f"can't open model file {path}"
+    try:
+        with failing_as(message):
+            return read_model(path)
+    except ValueError as error:
+        raise Failure(f"{error}\n{message}") from None
+
+
+def _notes(model: LibsvmModel, wanted: bool) -> list[str]:
+    """What there is to say about probabilities."""
+    if all(part is None for part in (model.sigmoids, model.residual_scale, model.density_marks)):
+        if wanted:
+            # The misspelling is LIBSVM's.
+            raise Failure("Model does not support probabiliy estimates")
+        return []
+    if not wanted:
+        return ["Model supports probability estimates, but disabled in prediction."]
+    return [] if model.residual_scale is None else [f"{LAPLACE}{model.residual_scale:g}"]
+
+
+def _table(model: LibsvmModel, rows: Rows, with_probabilities: bool) -> Floats:
+    """Each row's prediction, and then any probabilities."""
+    base = min(rows.base, model.vectors.base)
+    width = max(rows.max_index, model.vectors.max_index, 1) + 1 - base
+    machine = model.machine(lambda vectors: vectors.matrix(base, width))
+    X = rows.matrix(base, width) if model.kernel else kernel_values(rows, machine.support + 1)
+    n_jobs = threads_for(rows, model.vectors)
+    if with_probabilities and (marks := model.density_marks) is not None:
+        values = machine.expansion(X, n_jobs)[:, 0]
+        normal = np.clip(
+            marks.searchsorted(values, "right") / len(marks), LEAST_DENSITY, MOST_DENSITY
+        )
+        return np.column_stack([np.where(values > 0, 1, -1), normal, 1 - normal])
+    return Predictor(model.kind, machine, model.labels)(X, n_jobs, with_probabilities)
+
+
+def _text(model: LibsvmModel, table: Floats) -> str:
+    heading, probabilities = "", table.shape[1] - 1
+    if probabilities and model.labels is None:
+        heading = "label normal outlier\n"
+    elif probabilities and model.labels is not None:
+        heading = f"labels {' '.join(map(str, model.labels))}\n"
+    line = f"%.17g{' %g' * probabilities}\n"
+    return heading + line * len(table) % tuple(table.ravel().tolist())
+
+
+def _results(model: LibsvmModel, predicted: Floats, y: Floats) -> list[str]:
+    if model.kind.endswith("svr"):
+        scores = regression_scores(predicted, y)
+        return [f"{name} = {score:g} (regression)" for name, score in scores.items()]
+    right = np.count_nonzero(predicted == y)
+    return [f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)}) (classification)"]

@@ -1,0 +1,183 @@
+"""svm-train: fit or cross-validate an SVM on a LIBSVM data file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gramian._cli.libsvm.folds import number_classes, split
+from gramian._cli.libsvm.outputs import (
+    LAPLACE,
+    Predictor,
+    kernel_values,
+    regression_scores,
+    threads_for,
+)
+from gramian._cli.libsvm.program import Failure, check_output, failing_as, read_input, run, warn
+from gramian._cli.libsvm.train_options import USAGE, Options, parse_options
+from gramian._expansion import Expansion
+from gramian._formats.libsvm_model import LibsvmModel, are_labels, write_model
+from gramian._formats.rows import Rows
+from gramian._training.classes import NuLimit
+from gramian._training.machine import Machine, Report
+from gramian._training.svm import train
+from gramian._types import Floats, Indices, Matrix
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run svm-train, and return its exit code."""
+    return run(_train, argv, USAGE)
+
+
+def _train(argv: list[str]) -> None:
+    options = parse_options(argv)
+    trainer = _Trainer(options, read_input(options.data))
+    if options.v:
+        _cross_validate(trainer, options.v)
+        return
+    with failing_as(f"can't save model to file {options.model}"):
+        check_output(options.model, [options.data])
+        write_model(options.model, trainer.model())
+
+
+class _Trainer:
+    """Fits all of a file's rows, or some of them."""
+
+    def __init__(self, options: Options, rows: Rows) -> None:
+        self._options, self._base, self.y = options, rows.base, rows.labels
+        self.formulation = options.formulation
+        self._kernel = options.kernel(rows.max_index)
+        self._settings = options.settings(threads_for(rows, rows))
+        self._X: Matrix
+        if self._kernel is None:
+            self._serials = _serial_numbers(rows)
+            self._X = kernel_values(rows, self._serials)
+        else:
+            self._X = rows.matrix(rows.base, width=1)
+        if self.formulation.classifies:
+            self._check_classes()
+
+    def model(self) -> LibsvmModel:
+        predictor = self._fit(self._X, self.y)
+        machine = predictor.machine
+        if self._kernel is None:
+            machine = replace(machine, support=self._serials[machine.support] - 1)
+        return LibsvmModel.of(predictor.kind, machine, predictor.labels, self._base)
+
+    def predict_held_out(self, kept: Indices, held: Indices) -> Floats:
+        if self._kernel is None:
+            predictor = self._fit(self._X[np.ix_(kept, kept)], self.y[kept])
+            X = self._X[np.ix_(held, kept[predictor.machine.support])]
+        else:
+            predictor, X = self._fit(self._X[kept], self.y[kept]), self._X[held]
+        return predictor(X, self._settings.n_jobs, with_probabilities=True)[:, 0]
+
+    def _fit(self, X: Matrix, y: Floats) -> Predictor:
+        form, labels, weights = self.formulation, None, None
+        target: Floats | Indices = y
+        if form.classifies:
+            labels, target = number_classes(y)
+            weights = self._class_weights(labels)
+        if labels is not None and len(labels) == 1:
+            machine = self._constant_machine(X)
+            lines = ["WARNING: training data in only one class. See README for details."]
+        else:
+            machine, report = train(
+                X,
+                target,
+                np.ones(len(y)),
+                self._kernel,
+                form,
+                self._settings,
+                class_weights=weights,
+            )
+            if warning := report.warning(self._settings.max_iter, self._settings.max_time):
+                warn(f"WARNING: {warning}")
+            lines = list(self._result_lines(machine, report, target, weights))
+        if form.classifies:
+            lines.append(f"Total nSV = {len(machine.support)}")
+        if not self._options.quiet:
+            print(*lines, sep="\n")
+        return Predictor(form.kind, machine, labels)
+
+    def _constant_machine(self, X: Matrix) -> Machine:
+        """One class has no pairs, so it wins every vote."""
+        counts, sigmoids = np.zeros(1, np.int64), np.empty((2, 0)) if self._options.b else None
+        expansion = Expansion(self._kernel, X[:0], np.empty((0, 0)), np.empty(0), True, counts)
+        return Machine(expansion, np.empty(0, np.int64), counts, sigmoids)
+
+    def _result_lines(
+        self, machine: Machine, report: Report, target: Floats | Indices, weights: Floats | None
+    ) -> Iterator[str]:
+        form = self.formulation
+        if machine.residual_scale is not None:
+            yield f"{LAPLACE} {machine.residual_scale:g}"
+        # The sum of the costs of each problem's rows, where all are the same.
+        budgets = np.array([form.C * len(target)])
+        if weights is not None:
+            first, second = np.triu_indices(len(weights), 1)
+            sizes, even = np.bincount(target.astype(np.int64)), weights[first] == weights[second]
+            budgets = np.where(even, form.C * weights[first] * (sizes[first] + sizes[second]), 0)
+        for pair, width in enumerate(report.widths):
+            objective = 0.0 - report.duals[pair]
+            yield f"*\noptimization finished, #iter = {report.steps[pair]}"
+            if form.kind == "nu_svc":
+                objective = objective / width / width
+                yield f"C = {1 / width:f}"
+            elif form.kind == "nu_svr":
+                yield f"epsilon = {width:f}"
+            elif form.kind != "one_class" and budgets[pair]:
+                yield f"nu = {report.masses[pair] / budgets[pair]:f}"
+            yield f"obj = {objective:f}, rho = {0.0 - machine.expansion.intercepts[pair]:f}"
+            yield f"nSV = {report.supporting[pair]}, nBSV = {report.bounded[pair]}"
+
+    def _class_weights(self, labels: Indices) -> Floats:
+        return np.array([self._options.class_weights.get(label, 1.0) for label in labels.tolist()])
+
+    def _check_classes(self) -> None:
+        if not (whole := are_labels(self.y)).all():
+            raise ValueError(
+                f"{self._options.data}, row {whole.argmin() + 1}: the label {self.y[~whole][0]} is "
+                "not a whole number of 32 bits, as a class must be. For regression, use -s 3."
+            )
+        labels, classes = number_classes(self.y)
+        names, sizes, nu = labels.tolist(), np.bincount(classes).astype(float), self.formulation.nu
+        for label in self._options.class_weights:
+            if label not in names:
+                warn(f"WARNING: class label {label} specified in weight is not found")
+        limit = NuLimit.of(sizes * self._class_weights(labels), names)
+        if self.formulation.kind == "nu_svc" and not limit.allows(nu):
+            if not NuLimit.of(sizes, names).allows(nu):
+                raise ValueError(limit.refusal(nu))
+            # LIBSVM ignores these weights, so a script that it runs must not fail here.
+            warn(f"WARNING: with -w, {limit.refusal(nu)} Such a pair goes to its heavier class.")
+
+
+def _serial_numbers(rows: Rows) -> Indices:
+    """Where each row of a precomputed kernel finds its own column."""
+    serials = rows.values[rows.indices == 0]
+    if len(serials) < len(rows):
+        raise Failure("Wrong input format: first column must be 0:sample_serial_number")
+    if not (are_labels(serials) & (serials >= 1) & (serials <= rows.max_index)).all():
+        raise Failure("Wrong input format: sample_serial_number out of range")
+    return serials.astype(np.int64)
+
+
+def _cross_validate(trainer: _Trainer, count: int) -> None:
+    y = trainer.y
+    if count > len(y):
+        warn(
+            "WARNING: # folds > # data. Will use # folds = # data instead "
+            "(i.e., leave-one-out cross validation)"
+        )
+    folds = split(y, min(count, len(y)), by_class=trainer.formulation.classifies)
+    if len(folds) < 2:
+        raise ValueError("Cross-validation needs a class with more than one row.")
+    predicted = np.empty(len(y))
+    for i, held in enumerate(folds):
+        predicted[held] = trainer.predict_held_out(np.concatenate(folds[:i] + folds[i + 1 :]), held)
+    if trainer.formulation.kind.endswith("svr"):
+        for name, score in regression_scores(predicted, y).items():
+            print(f"Cross Validation {name} = {score:g}")
+    else:
+        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == y):g}%")
