@@ -1,0 +1,98 @@
+"""The records of what models are made of. Each is checked before native code can read it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, csr_matrix
+
+from gramian import kernels
+from gramian._expansion import Expansion
+from gramian._formats.model_file import Record, checked_array, named_fields, require
+from gramian._solvers.certificate import Certificate
+from gramian._tables.scaling import Scaling
+from gramian.kernels._standard import AdditiveChiSquared
+
+#: A kernel is stored as its constructor's arguments, which may be arrays and other kernels.
+KERNELS = {
+    "kernel.additive_chi_squared": AdditiveChiSquared,
+    "kernel.chi_squared": kernels.ChiSquared,
+    "kernel.cosine": kernels.Cosine,
+    "kernel.gaussian": kernels.Gaussian,
+    "kernel.laplacian": kernels.Laplacian,
+    "kernel.linear": kernels.Linear,
+    "kernel.polynomial": kernels.Polynomial,
+    "kernel.sigmoid": kernels.Sigmoid,
+}
+# The words in a Mersenne Twister's state.
+TWISTER_WORDS = 624
+
+
+def _sparse(shape: tuple[int, int], data: Any, indices: Any, indptr: Any) -> "csr_array[Any]":
+    rows, width = shape
+    checked_array(data, "data", "biuf", (None,))
+    checked_array(indices, "indices", "i", data.shape)
+    checked_array(indptr, "indptr", "i", (rows + 1,))
+    ascends = indptr[0] == 0 and indptr[-1] == len(data) and (indptr[:-1] <= indptr[1:]).all()
+    require(ascends, "indptr must ascend from 0 to the number of values")
+    require(((indices >= 0) & (indices < width)).all(), f"indices must be in [0, {width})")
+    return csr_array((data, indices, indptr), shape=shape)
+
+
+def _expansion(
+    kernel: Any, centres: Any, coefficients: Any, intercepts: Any, exact: Any, class_sizes: Any
+) -> Expansion:
+    slots, count = checked_array(coefficients, "coefficients", "f", (None, None)).shape
+    outputs = slots
+    if class_sizes is not None:
+        require_partition(class_sizes, "class_sizes", slots + 1, count)
+        outputs = slots * (slots + 1) // 2
+    checked_array(intercepts, "intercepts", "f", (outputs,))
+    if not isinstance(centres, csr_array):
+        checked_array(centres, "centres", "biuf", (None, None))
+    if kernel is not None:
+        require(centres.shape[0] == count, "each centre must have a column of coefficients")
+        # Binding checks the kernel's parameters.
+        kernel._bind(centres[:1], centres[:1])
+    return Expansion(kernel, centres, coefficients, intercepts, bool(exact), class_sizes)
+
+
+def require_partition(sizes: Any, name: str, parts: int, total: int) -> None:
+    counts = checked_array(sizes, name, "i", (parts,)).tolist()
+    require(min(counts) >= 0 and sum(counts) == total, f"{name} must add up to {total}")
+
+
+def _certificate(primal: Any, dual: Any, violation: Any, converged: Any, steps: Any) -> Certificate:
+    bound = None if dual is None else float(dual)
+    return Certificate(float(primal), bound, float(violation), bool(converged), int(steps))
+
+
+def _scaling(method: Any, features: Any, shifts: Any, divisors: Any) -> Scaling:
+    checked_array(features, "features", "i", (None,))
+    checked_array(shifts, "shifts", "f", features.shape)
+    checked_array(divisors, "divisors", "f", features.shape)
+    require((features > np.append(-1, features[:-1])).all(), "features must ascend")
+    require((divisors > 0).all(), "divisors must be positive")
+    return Scaling(method, features, shifts, divisors)
+
+
+def _random_state_fields(generator: np.random.RandomState) -> dict[str, Any]:
+    _, key, position, has_spare, spare = generator.get_state(legacy=True)
+    return {"key": key, "position": position, "spare_normal": spare if has_spare else None}
+
+
+def _random_state(key: Any, position: int, spare_normal: float | None) -> np.random.RandomState:
+    checked_array(key, "key", "u", (TWISTER_WORDS,))
+    require(0 <= position <= TWISTER_WORDS, "position must lie within the key")
+    generator = np.random.RandomState()
+    generator.set_state(("MT19937", key, position, spare_normal is not None, spare_normal or 0))
+    return generator
+
+
+RECORDS = (
+    *(Record(name, cls, lambda k: k.get_params(deep=False), cls) for name, cls in KERNELS.items()),
+    *(Record("csr", cls, named_fields(_sparse), _sparse) for cls in (csr_array, csr_matrix)),
+    Record("expansion", Expansion, named_fields(_expansion), _expansion),
+    Record("certificate", Certificate, named_fields(_certificate), _certificate),
+    Record("scaling", Scaling, named_fields(_scaling), _scaling),
+    Record("random_state", np.random.RandomState, _random_state_fields, _random_state),
+)
