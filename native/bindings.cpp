@@ -9,6 +9,7 @@
 
 #include <stdexcept>
 
+#include "descent.hpp"
 #include "select.hpp"
 #include "smo.hpp"
 #include "tiles.hpp"
@@ -60,8 +61,8 @@ std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const In
     require(norms.size() == points && (!sparse || starts.size() == points + 1) &&
                 values.size() == (sparse ? features.size() : points * width),
             "a table's arrays disagree in size");
-    result.push_back(
-        {values.data(), features.data(), sparse ? starts.data() : nullptr, norms.data(), width});
+    result.push_back({values.data(), features.data(), sparse ? starts.data() : nullptr,
+                      norms.data(), Index(points), width});
   }
   return {result, checked(ids, points)};
 }
@@ -228,6 +229,27 @@ void choose(Doubles score, Doubles beta, Doubles lower, Doubles upper, Index cou
   choose_violators(variables, count, chosen.data());
 }
 
+void descend(Doubles values, Array<const int32_t> rows, Indices starts, Doubles shifts,
+             Doubles squared_norms, Indices order, double alpha, bool positive,
+             Array2<double> trail, Array<double> residual) {
+  const size_t width = shifts.size(), stages = trail.shape(0);
+  const auto stage = checked(trail, stages, width);
+  const bool sparse = checked(starts, values.size() + 1).size > 0;
+  require_size(checked(order, width).size, shifts, squared_norms);
+  require(sparse ? starts.size() == width + 1 && rows.size() == values.size()
+                 : values.size() == width * residual.size(),
+          "the columns' arrays disagree in size");
+  Descent descent{shifts.data(), squared_norms.data(), order.data(), Index(width), alpha,
+                  positive,      residual.data()};
+  const SparseColumns scattered{values.data(), rows.data(), starts.data()};
+  const DenseColumns dense{values.data(), Index(residual.size())};
+  nb::gil_scoped_release unlocked;
+  for (size_t s = 1; s < stages; ++s) {
+    std::copy_n(stage[s - 1], width, stage[s]);
+    sparse ? descent.sweep(scattered, stage[s]) : descent.sweep(dense, stage[s]);
+  }
+}
+
 // The instruction sets that this processor can run, slowest first.
 std::vector<const char*> supported() {
   std::vector<const char*> names{"baseline"};
@@ -250,6 +272,7 @@ GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
   define_typed<float>(module);
   define_typed<double>(module);
   define(module, "compress", compress);
+  define(module, "descend", descend);
   define(module, "choose_violators", choose);
   module.def("extremes", [](Doubles score, Doubles beta, Doubles lower, Doubles upper) {
     return extremes(checked(score, beta, lower, upper));

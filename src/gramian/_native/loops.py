@@ -111,3 +111,23 @@ class Loops(Protocol):
 
     def squared_norms(self, values: Values, starts: Indices, norms: Floats, /) -> None:
         """Write the sum of squares of the values between each two consecutive `starts`."""
+
+    def descend(
+        self,
+        values: Floats,
+        rows: NDArray[np.int32],
+        starts: Indices,
+        shifts: Floats,
+        squared_norms: Floats,
+        order: Indices,
+        alpha: float,
+        positive: bool,
+        trail: Floats,
+        residual: Floats,
+        /,
+    ) -> None:
+        """Fill each row of `trail` by one sweep of Lasso coordinate descent from the row above.
+
+        The columns are flat and dense, or CSC where `starts` is not empty. `residual` belongs to
+        the first row on entry and, but for a constant, to the last on return.
+        """

@@ -1,0 +1,84 @@
+// Coordinate descent for the Lasso, ½‖residual‖² + alpha ‖coefficients‖₁.
+#pragma once
+
+#include <algorithm>
+
+#include "simd.hpp"
+
+namespace gramian {
+
+struct DenseColumns {
+  const double* values;
+  Index height;
+
+  double dot(Index j, const double* vector) const {
+    // Independent sums hide the latency of each addition.
+    constexpr int kSums = 4, kStep = kSums * kLanes<double>;
+    const double* column = values + j * height;
+    Vec<double> sums[kSums] = {};
+    Index i = 0;
+    for (; i + kStep <= height; i += kStep)
+      for (int s = 0; s < kSums; ++s)
+        sums[s] += load(column + i + s * kLanes<double>) * load(vector + i + s * kLanes<double>);
+    double sum = total<double>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (; i < height; ++i) sum += column[i] * vector[i];
+    return sum;
+  }
+
+  void subtract(Index j, double times, double* vector) const {
+    const double* column = values + j * height;
+    for (Index i = 0; i < height; ++i) vector[i] -= times * column[i];
+  }
+};
+
+struct SparseColumns {
+  const double* values;
+  const int32_t* rows;
+  const Index* starts;
+
+  double dot(Index j, const double* vector) const {
+    double even = 0, odd = 0;
+    Index k = starts[j];
+    for (; k + 2 <= starts[j + 1]; k += 2) {
+      even += values[k] * vector[rows[k]];
+      odd += values[k + 1] * vector[rows[k + 1]];
+    }
+    if (k < starts[j + 1]) even += values[k] * vector[rows[k]];
+    return even + odd;
+  }
+
+  void subtract(Index j, double times, double* vector) const {
+    for (Index k = starts[j]; k < starts[j + 1]; ++k) vector[rows[k]] -= times * values[k];
+  }
+};
+
+// Centring would fill a sparse column. So column j stands for its values minus `shifts[j]` times
+// the intercept's unit vector, and the residual is right only up to a multiple of that vector.
+struct Descent {
+  const double *shifts, *squared_norms;
+  const Index* order;
+  Index count;
+  double alpha;
+  bool positive;
+  double* residual;
+  // The multiple of the intercept's unit vector that the residual lacks.
+  double lack = 0;
+
+  // Minimises over each coefficient in turn.
+  template <class Columns>
+  void sweep(const Columns& columns, double* coefficients) {
+    for (Index at = 0; at < count; ++at) {
+      const Index j = order[at];
+      const double old = coefficients[j], norm = squared_norms[j];
+      const double pull = columns.dot(j, residual) + lack * shifts[j] + old * norm;
+      const double excess = pull - std::clamp(pull, positive ? -kInfinity<double> : -alpha, alpha);
+      coefficients[j] = norm > 0 ? excess / norm : 0;
+      if (const double change = coefficients[j] - old; change != 0) {
+        columns.subtract(j, change, residual);
+        lack += change * shifts[j];
+      }
+    }
+  }
+};
+
+}  // namespace gramian

@@ -1,0 +1,34 @@
+"""What the sparse linear models share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gramian._estimators import inputs
+from gramian._types import Matrix
+
+#: float32 is kept, and anything else becomes float64.
+DTYPES = [np.float64, np.float32]
+
+
+class LinearRegressor(RegressorMixin, BaseEstimator):
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The fitted linear function at each row."""
+        check_is_fitted(self)
+        return np.asarray(self._points(X, fitting=False) @ self.coef_.T + self.intercept_)
+
+    def _points(self, X: Any, *, fitting: bool) -> Matrix:
+        """Unlike `inputs.checked_points` this leaves CSC alone, since solvers read by column."""
+        formats = self.__sklearn_tags__().input_tags.sparse and ["csc", "csr"]
+        points: Matrix = validate_data(
+            self, X, reset=fitting, accept_sparse=formats, dtype=DTYPES, ensure_all_finite=False
+        )
+        if isinstance(points, np.ndarray):
+            inputs.require_finite(points, "X")
+        elif not np.isfinite(points.data).all():
+            inputs.require_finite(sparse.csr_array(points), "X")
+        return points

@@ -1,0 +1,99 @@
+"""Exact best-subset regression."""
+
+import math
+import time
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gramian._estimators import inputs
+from gramian._estimators.linear import LinearRegressor
+from gramian._estimators.parameters import FLAG, NON_NEGATIVE, NONE, check_parameters, number
+from gramian._gram.workers import blas_threads
+from gramian._solvers.design import regression
+from gramian._solvers.limits import Limits
+from gramian._solvers.subset import best_subset
+
+COUNT = number("a whole number of at least 0", lambda value: value >= 0, Integral)
+
+
+class BestSubset(LinearRegressor):
+    """Least squares on the best subset of the features, proven best by branch and bound.
+
+    The search can take time exponential in the number of features. Beyond about 50, set `max_time`.
+
+    Parameters
+    ----------
+    k : int, default=None
+        Minimise ½RSS with at most this many features. With neither `k` nor `lam`, it is a tenth of
+        the features, and at least one.
+    lam : float, default=None
+        In place of `k`: minimise ½RSS + lam·‖β‖₀.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which counts as no feature.
+    max_time : float, default=None
+        Seconds, after which the fit returns its best subset so far with a `ConvergenceWarning`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        Zero outside the subset.
+    intercept_ : float
+    certificate_ : Certificate
+        `primal` is the subset's objective, and no subset has one under `dual`.
+    history_ : tuple of Certificate
+        The certificate's course. Each entry's `steps` counts the nodes searched until then.
+
+    Examples
+    --------
+    >>> from gramian import BestSubset
+    >>> X = [[1, 0, 2], [2, 1, 0], [3, 5, 1], [4, 2, 2], [5, 3, 7]]
+    >>> model = BestSubset(k=2).fit(X, [1, 5, 6, 7, 4])
+    >>> model.coef_.round(6).tolist(), model.certificate_.converged
+    ([2.0, 0.0, -1.0], True)
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        lam: float | None = None,
+        fit_intercept: bool = True,
+        max_time: float | None = None,
+    ) -> None:
+        self.k, self.lam, self.fit_intercept, self.max_time = k, lam, fit_intercept, max_time
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A weight of k counts as k copies of its row."""
+        check_parameters(self, k=COUNT | NONE, lam=NON_NEGATIVE | NONE, fit_intercept=FLAG)
+        if self.k is not None and self.lam is not None:
+            raise ValueError(f"Give BestSubset k or lam, not both: k={self.k}, lam={self.lam}.")
+        seconds = math.inf if self.max_time is None else self.max_time
+        limits = Limits(deadline=time.monotonic() + seconds)
+        with inputs.unchanged_on_failure(self), blas_threads(1):
+            points = self._points(X, fitting=True)
+            rows, features = points.shape
+            target = inputs.checked_target(self, y, rows, numeric=True)
+            weights = inputs.checked_weights(sample_weight, rows)
+            data = regression(points, target[:, None], weights, self.fit_intercept).compressed()
+            columns, most = np.asarray(data.design.columns), self._most(features)
+            solution = best_subset(columns, data.targets[0], most, float(self.lam or 0), limits)
+            self.coef_ = solution.coefficients
+            self.intercept_ = data.intercepts(self.coef_)[0]
+            self.history_, self.certificate_ = solution.history, solution.history[-1]
+        if not self.certificate_.converged:
+            warnings.warn(
+                f"Solver terminated early (max_time={self.max_time}). The subset is the best found "
+                f"so far, but it is not proven best; {self.certificate_}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _most(self, features: int) -> int:
+        if self.k is not None:
+            return int(self.k)
+        return features if self.lam is not None else max(1, features // 10)

@@ -1,0 +1,142 @@
+"""Weighted least squares with an intercept, restated as ½‖y − Aw‖² with neither."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._native import native
+from gramian._solvers.certificate import Certificate
+from gramian._types import Floats, Indices, Matrix
+
+
+@dataclass(frozen=True)
+class Design:
+    """The matrix A = columnsᵀ − level · shiftsᵀ. The second term centres sparse columns."""
+
+    #: One row for each feature, in C order or CSR.
+    columns: Matrix
+    #: The intercept's column as a unit vector, or zeros.
+    level: Floats
+    shifts: Floats
+    squared_norms: Floats
+
+    def __len__(self) -> int:
+        return len(self.shifts)
+
+    def __getitem__(self, features: Indices) -> "Design":
+        if len(features) == len(self):
+            return self
+        norms = self.squared_norms[features]
+        return Design(self.columns[features], self.level, self.shifts[features], norms)
+
+    def predictions(self, coefficients: Floats) -> Floats:
+        return np.asarray(self._rows @ coefficients - (self.shifts @ coefficients) * self.level)
+
+    def correlations(self, residual: Floats) -> Floats:
+        return np.asarray(self.columns @ residual - (self.level @ residual) * self.shifts)
+
+    def gram(self) -> Floats:
+        if isinstance(self.columns, np.ndarray):
+            return np.asarray(self.columns @ self._rows)
+        products = (self.columns @ self.columns.T).toarray()
+        return np.asarray(products - np.outer(self.shifts, self.shifts))
+
+    def descend(
+        self, trail: Floats, residual: Floats, order: Indices, alpha: float, positive: bool
+    ) -> None:
+        """Fill each row of `trail` by a Lasso sweep from the row above, and update `residual`."""
+        layout = *self._storage, self.shifts, self.squared_norms
+        native.descend(*layout, order, alpha, positive, trail, residual)
+        residual -= (self.level @ residual) * self.level
+
+    @functools.cached_property
+    def _rows(self) -> Matrix:
+        return self.columns.T  # type: ignore[return-value]
+
+    @functools.cached_property
+    def _storage(self) -> tuple[Floats, NDArray[np.int32], Indices]:
+        if isinstance(self.columns, np.ndarray):
+            return self.columns.ravel(), np.empty(0, np.int32), np.empty(0, np.int64)
+        rows = self.columns.indices.astype(np.int32, copy=False)
+        return self.columns.data, rows, self.columns.indptr.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Regression:
+    design: Design
+    #: One row for each target.
+    targets: Floats
+    feature_means: Floats
+    target_means: Floats
+
+    def intercepts(self, coefficients: Floats) -> Floats:
+        return self.target_means - coefficients @ self.feature_means
+
+    def compressed(self) -> "Regression":
+        """The same sums of squares from no more rows than columns. Sparse data stays as it is."""
+        columns, count = self.design.columns, len(self.design)
+        if not isinstance(columns, np.ndarray) or columns.shape[1] <= count + len(self.targets):
+            return self
+        factor = np.linalg.qr(np.vstack([columns, self.targets]).T, mode="r").T.copy()
+        design = replace(self.design, columns=factor[:count], level=np.zeros(len(factor)))
+        return replace(self, design=design, targets=factor[count:])
+
+
+@dataclass(frozen=True)
+class Solution:
+    coefficients: Floats
+    history: tuple[Certificate, ...]
+
+
+def regression(X: Matrix, Y: Floats, weights: Floats, intercept: bool) -> Regression:
+    """The problem of minimising ½ Σ weightᵢ (yᵢ − xᵢᵀw − b)² for each column y of Y."""
+    if not weights.all():
+        kept = np.flatnonzero(weights)
+        X, Y, weights = X[kept], Y[kept], weights[kept]
+    prepare = _dense if isinstance(X, np.ndarray) else _sparse
+    with np.errstate(over="ignore", invalid="ignore"):
+        design, feature_means = prepare(X, weights, intercept)
+        targets, target_means = _dense(Y, weights, intercept)
+    for name, part in (("X", design), ("y", targets)):
+        if not np.isfinite(part.squared_norms).all():
+            raise ValueError(
+                f"The squares of column {np.isfinite(part.squared_norms).argmin()} of {name} "
+                "(counted from 0) overflow float64. Scale the data down."
+            )
+    return Regression(design, np.asarray(targets.columns), feature_means, target_means)
+
+
+def _dense(X: Matrix, weights: Floats, intercept: bool) -> tuple[Design, Floats]:
+    columns = np.array(X.T, np.float64, order="C")
+    means = np.zeros(len(columns))
+    if intercept:
+        # Taking away the first row leaves a constant column exactly zero, which its mean may not.
+        first = columns[:, 0].copy()
+        columns -= first[:, None]
+        means = columns @ (weights / weights.sum())
+        columns -= means[:, None]
+        means += first
+    columns *= np.sqrt(weights)
+    norms = np.vecdot(columns, columns)
+    return Design(columns, np.zeros(len(weights)), np.zeros(len(columns)), norms), means
+
+
+def _sparse(X: Matrix, weights: Floats, intercept: bool) -> tuple[Design, Floats]:
+    from scipy.sparse import csr_array
+
+    columns = csr_array(X.T, dtype=np.float64, copy=True)
+    columns.sum_duplicates()
+    values, starts = columns.data, columns.indptr.astype(np.int64)
+    first, norms = np.zeros((2, X.shape[1]))
+    # Only a full column can have a mean so far beyond its spread that centring it late loses all.
+    for j in np.flatnonzero(intercept & (np.diff(starts) == len(weights))):
+        first[j] = values[starts[j]]
+        values[starts[j] : starts[j + 1]] -= first[j]
+    values *= np.sqrt(weights)[columns.indices]
+    level = intercept * np.sqrt(weights / weights.sum())
+    shifts = columns @ level
+    native.squared_norms(values, starts, norms)
+    design = Design(columns, level, shifts, np.maximum(norms - shifts**2, 0))
+    return design, first + shifts / np.sqrt(weights.sum())
