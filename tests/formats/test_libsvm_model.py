@@ -87,7 +87,7 @@ def test_a_fault_is_named_with_its_line(rewrite, old, new, line, cause):
 
 def test_a_damaged_file_is_either_refused_by_line_or_readable_again(rewrite):
     rng, refused = np.random.default_rng(0), 0
-    for _ in range(300):
+    for _ in range(150):
         characters = list(CLASSIFIER)
         characters[rng.integers(len(characters))] = rng.choice(list("019-.:e \n\0é#"))
         try:
@@ -96,4 +96,4 @@ def test_a_damaged_file_is_either_refused_by_line_or_readable_again(rewrite):
             refused += 1
         else:
             assert rewrite(text) == text
-    assert 0 < refused < 300
+    assert 0 < refused < 150

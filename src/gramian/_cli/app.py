@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import warnings
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -119,6 +120,22 @@ def show(model: ModelFile) -> None:
     from gramian._cli import files, summary
 
     print(summary.as_text(summary.describe(files.load_predictor(model))))
+
+
+class Format(StrEnum):
+    LIBSVM = "libsvm"
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    to: Annotated[Format, Option(help="The format to write.")],
+    output: Annotated[Path, Option("-o", metavar="FILE", help="Where to write it.")],
+) -> None:
+    """Write a saved model for another program."""
+    from gramian._cli.export import to_libsvm
+
+    to_libsvm(model, output)
 
 
 def _libsvm(context: typer.Context) -> None:

@@ -63,6 +63,7 @@ class LibsvmModel:
     def of(cls, kind: Kind, machine: Machine, labels: Indices | None, base: int = 1) -> Self:
         """A machine whose first feature has index `base`."""
         expansion, count = machine.expansion, len(machine.support)
+        pairs: tuple[Indices, Indices, Any]
         if expansion.kernel is None:
             pairs = np.arange(count + 1), np.zeros(count, np.int64), machine.support + 1.0
         else:

@@ -24,7 +24,7 @@ from gramian._formats.libsvm_model import (
 from gramian._training.machine import Machine
 from gramian._types import Indices
 
-ESTIMATORS = {cls._kind: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
+ESTIMATORS: dict[str, Any] = {cls._kind: cls for cls in (SVC, NuSVC, OneClassSVM, SVR, NuSVR)}
 
 
 def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False) -> Any:
@@ -60,7 +60,8 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False)
     >>> folder = tempfile.TemporaryDirectory()
     >>> path = pathlib.Path(folder.name, "line.model")
     >>> _ = path.write_text(
-    ...     "svm_type nu_svr\\nkernel_type linear\\nnr_class 2\\ntotal_sv 1\\nrho -1\\nSV\\n2 1:1\\n"
+    ...     "svm_type nu_svr\\nkernel_type linear\\nnr_class 2\\ntotal_sv 1\\nrho -1\\n"
+    ...     "SV\\n2 1:1\\n"
     ... )
     >>> read_libsvm_model(path).predict([[3]]).tolist()
     [7.0]
@@ -82,7 +83,7 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False)
             )
         machine = _reordered(machine, labels.argsort())
         estimator.set_params(probability=machine.sigmoids is not None)
-        vars(estimator).update(classes_=np.sort(labels), class_weight_=np.ones(len(labels)))
+        estimator.classes_, estimator.class_weight_ = np.sort(labels), np.ones(len(labels))
     estimator._adopt(
         machine, (), np.zeros(len(model.rho), np.int64), machine.expansion.centres.shape
     )
@@ -122,18 +123,19 @@ def write_libsvm_model(path: str | os.PathLike[str], model: Any) -> None:
     write_model(path, as_libsvm(model))
 
 
-def as_libsvm(model: Any) -> LibsvmModel:
+def as_libsvm(model: Any, base: int = 1) -> LibsvmModel:
+    """The file's content, or a ValueError that names what the format cannot hold."""
     if not isinstance(model, BaseSVM):
         name = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
         raise ValueError(
             f"LIBSVM's format cannot hold {name}. It holds Gramian's SVC, NuSVC, OneClassSVM, SVR "
-            "and NuSVR, without preprocessing. Of a search, pass best_estimator_."
+            "and NuSVR. For a model with scaling, from gramian train, use gramian export."
         )
     check_is_fitted(model)
     # A function leaves no kernel in the machine, and would pass for a precomputed one.
     kernel_settings(model.kernel if is_plain_callable(model) else model._machine.expansion.kernel)
     labels = _labels(model) if isinstance(model, BaseClassifier) else None
-    return LibsvmModel.of(model._kind, model._machine, labels)
+    return LibsvmModel.of(model._kind, model._machine, labels, base)
 
 
 def _labels(model: BaseClassifier) -> Indices:

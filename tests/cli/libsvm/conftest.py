@@ -46,7 +46,8 @@ def write_data():
     def write(labels=(7, -2, 30, 4), precomputed=False, base=1):
         rng = np.random.default_rng(0)
         classes = np.r_[: len(labels), rng.integers(len(labels), size=100 - len(labels))]
-        X = (2 * np.eye(5)[classes] + rng.normal(size=(100, 5)) * 0.7).round(3)
+        # Away from the origin, since a linear one-class SVM would otherwise have w = 0.
+        X = (2 * np.eye(5)[classes] + rng.normal(0.7, 0.7, size=(100, 5))).round(3)
         X[rng.random(X.shape) < 0.15] = 0
         if precomputed:
             X = np.exp(-0.2 * np.square(X[:, None] - X[:70]).sum(axis=2))

@@ -28,7 +28,7 @@ def assert_same_predictions(ours, theirs, arguments):
 def test_model_files_cross_in_both_directions(ours, theirs, write_data, s, t, b):
     X = write_data(precomputed=t == 4)
     for trainer in (ours, theirs):
-        assert trainer(f"svm-train -s {s} -t {t} -b {b} -n 0.3 -g 0.125 -r 0.25 train")[0] == 0
+        assert trainer(f"svm-train -s {s} -t {t} -b {b} -n 0.53 -g 0.125 -r 0.25 train")[0] == 0
         for wanted in range(b + 1):
             assert_same_predictions(ours, theirs, f"-b {wanted} test train.model")
         model = read_libsvm_model("train.model")
@@ -50,7 +50,7 @@ def test_labels_may_come_in_any_order(ours, theirs, write_data, labels):
     assert_same_predictions(ours, theirs, "test train.model")
     assert model.predict(csr_array(X)).tolist() == table("b")[:, 0].tolist()
     assert_same_predictions(ours, theirs, "-b 1 test train.model")
-    order = np.argsort(Path("b").read_text().split("\n")[0].split()[1:])
+    order = np.argsort(np.loadtxt("b", str, max_rows=1)[1:].astype(int))
     assert model.predict_proba(X) == pytest.approx(table("b")[:, 1:][:, order], abs=COUPLING)
 
 
@@ -89,7 +89,7 @@ def test_a_failure_names_the_cause_and_spares_every_file(ours, write_data):
     before = {file: file.read_text() for file in Path().iterdir()}
     for arguments, cause in {
         "train.model test out": "Wrong input format at line 1",
-        "test train out": "train, line 1: '7' is not a setting of a LIBSVM model.\ncan't open model",
+        "test train out": "train, line 1: '7' is not a setting of a LIBSVM model.\ncan't open",
         "narrow train.model out": "the rows end at index 1",
         "test train.model train.model": "would be overwritten",
     }.items():

@@ -28,6 +28,8 @@ class Predictor:
     def __call__(self, X: Matrix, n_jobs: int | None, with_probabilities: bool) -> Floats:
         """A column of predictions, and then a classifier's probabilities if they are wanted."""
         expansion, labels, sigmoids = self.machine.expansion, self.labels, self.machine.sigmoids
+        if labels is not None and len(labels) == 1:
+            return np.tile([labels[0], 1.0][: 1 + with_probabilities], (X.shape[0], 1))
 
         def finish(values: Floats) -> Floats:
             if labels is None:

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gramian._cli import INTERRUPTED
 from gramian._formats.atomic import check_writable
 from gramian._formats.libsvm_text import MalformedLine, read_rows
 from gramian._formats.rows import Rows
-
-# What a shell reports for a program that Ctrl-C ended.
-INTERRUPTED = 130
 
 
 class UsageError(Exception):

@@ -66,8 +66,9 @@ class _Trainer:
 
     def predict_held_out(self, kept: Indices, held: Indices) -> Floats:
         if self._kernel is None:
-            predictor = self._fit(self._X[np.ix_(kept, kept)], self.y[kept])
-            X = self._X[np.ix_(held, kept[predictor.machine.support])]
+            gram = np.asarray(self._X)
+            predictor = self._fit(gram[np.ix_(kept, kept)], self.y[kept])
+            X: Matrix = gram[np.ix_(held, kept[predictor.machine.support])]
         else:
             predictor, X = self._fit(self._X[kept], self.y[kept]), self._X[held]
         return predictor(X, self._settings.n_jobs, with_probabilities=True)[:, 0]
@@ -160,7 +161,7 @@ def _serial_numbers(rows: Rows) -> Indices:
         raise Failure("Wrong input format: first column must be 0:sample_serial_number")
     if not (are_labels(serials) & (serials >= 1) & (serials <= rows.max_index)).all():
         raise Failure("Wrong input format: sample_serial_number out of range")
-    return serials.astype(np.int64)
+    return np.asarray(serials, np.int64)
 
 
 def _cross_validate(trainer: _Trainer, count: int) -> None:

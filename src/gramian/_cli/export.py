@@ -1,0 +1,69 @@
+"""`gramian export`: a saved model in LIBSVM's format, which knows nothing of scaling."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gramian._cli import files
+from gramian._cli.terminal import tell
+from gramian._formats.atomic import write_atomically
+from gramian._formats.libsvm_model import LibsvmModel, write_model
+from gramian._formats.ranges import FeatureRanges, Ranges, format_ranges
+from gramian._storage.predictor import Predictor
+from gramian._tables.scaling import Scaling
+from gramian.io._model import as_libsvm
+from gramian.kernels import Linear
+
+
+def to_libsvm(source: Path, output: Path) -> None:
+    """Scaling is folded into the model where it can be, and otherwise written beside it."""
+    files.check_output(output, source)
+    predictor = files.load_predictor(source)
+    base = 1 if predictor._base is None else predictor._base
+    model, scaling = as_libsvm(predictor._estimator, base), predictor._scaling
+    if scaling and type(model.kernel) is Linear:
+        model, scaling = _for_raw_features(model, predictor, scaling, base), None
+    if predictor._target_scaling:
+        model = _in_raw_units(model, predictor._target_scaling)
+    if scaling is None:
+        write_model(output, model)
+        return
+    if base == 0:
+        raise ValueError(
+            "This model scales its features, and svm-scale cannot restore the scaling of index 0. "
+            "Train on data whose indices start at 1, or with --scale none."
+        )
+    ranges = output.with_name(f"{output.name}.range")
+    files.check_output(ranges, source)
+    with write_atomically(ranges) as file:
+        file.write(format_ranges(_as_ranges(scaling)).encode())
+        write_model(output, model)
+    tell(
+        f"Warning: {output} needs scaled features, and is wrong on raw ones. Before svm-predict, "
+        f"run: svm-scale -r {shlex.quote(str(ranges))} DATA > SCALED"
+    )
+
+
+def _for_raw_features(
+    model: LibsvmModel, predictor: Predictor, scaling: Scaling, base: int
+) -> LibsvmModel:
+    """z·(x − shift)/divisor is (z/divisor)·x, plus its own value at x = 0."""
+    expansion, divide = predictor._expansion, replace(scaling, shifts=np.zeros_like(scaling.shifts))
+    at_zero = expansion(scaling(csr_array((1, predictor.n_features_in_))))[0]
+    folded = replace(expansion, centres=divide(expansion.centres), intercepts=at_zero)
+    machine = replace(predictor._estimator._machine, expansion=folded)
+    return LibsvmModel.of(model.kind, machine, model.labels, base)
+
+
+def _in_raw_units(model: LibsvmModel, target: Scaling) -> LibsvmModel:
+    vectors = replace(model.vectors, leading=model.vectors.leading * target.divisors)
+    return replace(model, vectors=vectors, rho=model.rho * target.divisors - target.shifts)
+
+
+def _as_ranges(scaling: Scaling) -> Ranges:
+    """Mapping [shift, shift + divisor] to [0, 1] is the same scaling."""
+    low, high = scaling.shifts, scaling.shifts + scaling.divisors
+    return Ranges(None, FeatureRanges((0, 1), scaling.features + 1, low, high))
