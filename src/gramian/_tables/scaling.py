@@ -54,7 +54,7 @@ class Scaling:
         rows, moved = X.shape[0], np.flatnonzero(self.shifts)
         values, columns = np.tile(self.shifts[moved], rows), np.tile(self.features[moved], rows)
         shifts = csr_array((values, columns, np.arange(rows + 1) * len(moved)), shape=X.shape)
-        scaled = csr_array(csr_array(X, dtype=float) - shifts)
+        scaled = csr_array(X - shifts)
         at = self.features.searchsorted(scaled.indices)
         listed = np.append(self.features, -1)[at] == scaled.indices
         scaled.data[listed] /= self.divisors[at[listed]]
