@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "simd.hpp"
@@ -21,7 +22,7 @@ struct Table {
   const int32_t* features;
   const Index* starts;
   const T* squared_norms;
-  Index width;
+  Index rows, width;
 };
 
 // One tile's worth of points from a table.
@@ -64,22 +65,27 @@ class Panels {
   static constexpr int kPatchRows = kVectorBytes == 64 ? 6 : 3, kPatchVectors = 4;
   static constexpr Index kPatchColumns = kPatchVectors * kLanes<T>;
 
-  explicit Panels(const Table<T>& table)
+  Panels(const Table<T>& table, bool dots_only)
       : table_(table),
+        posted_(dots_only && table.starts &&
+                table.starts[table.rows] < kMaxPostedDensity * table.rows * table.width),
         packed_(table.starts ? 0 : table.width * kTileColumns),
         slots_(table.starts ? table.width : 0) {}
 
   void pack(Span columns) {
     width_ = round_up(columns.size, kPatchColumns);
     for (Index c = 0; c < width_; ++c) squared_norms_[c] = table_.squared_norms[columns[c]];
-    table_.starts ? pack_sparse(columns) : pack_dense(columns);
+    if (!table_.starts) return pack_dense(columns);
+    assign_slots(columns);
+    posted_ ? pack_postings(columns) : pack_strips(columns);
   }
 
   const T* squared_norms() const { return squared_norms_; }
 
   template <class Term>
   void sum(const Table<T>& left, Span rows, T* tile) const {
-    left.starts ? sum_sparse<Term>(left, rows, tile) : sum_dense<Term>(left, rows, tile);
+    if (!table_.starts) return sum_dense<Term>(left, rows, tile);
+    posted_ ? sum_postings(left, rows, tile) : sum_strips<Term>(left, rows, tile);
   }
 
  private:
@@ -88,6 +94,13 @@ class Panels {
   // A sparse row needs this many independent sums to hide the latency of each.
   static constexpr int kStripVectors = 8;
   static constexpr Index kStrip = kStripVectors * kLanes<T>;
+  // Below this density, a slot with a place for every column would be nearly all zeros.
+  static constexpr double kMaxPostedDensity = 0.02;
+
+  struct Posting {
+    int32_t column;
+    T value;
+  };
 
   void pack_dense(Span columns) {
     const Index d = table_.width;
@@ -100,9 +113,8 @@ class Panels {
       }
   }
 
-  // An inverted index: each feature that some column has gets a slot with its value in every
-  // column. All the others share slot 0, which is zero.
-  void pack_sparse(Span columns) {
+  // Each feature that some column has gets a slot. All the others share slot 0, which is empty.
+  void assign_slots(Span columns) {
     for (int32_t feature : present_) slots_[feature] = 0;
     present_.clear();
     for (Index c = 0; c < columns.size; ++c)
@@ -111,6 +123,10 @@ class Panels {
           present_.push_back(table_.features[k]);
           slot = static_cast<int32_t>(present_.size());
         }
+  }
+
+  // A slot holds its feature's value in every column.
+  void pack_strips(Span columns) {
     const Index slots = present_.size() + 1, size = slots * round_up(width_, kStrip);
     if (size > capacity_) packed_ = Buffer<T>(capacity_ = size + size / 4);
     std::fill_n(packed_.get(), size, T{});
@@ -118,6 +134,33 @@ class Panels {
       T* lane = &packed_[c / kStrip * kStrip * slots + c % kStrip];
       for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
         lane[slots_[table_.features[k]] * kStrip] = table_.values[k];
+    }
+  }
+
+  // An inverted index: a slot lists only the columns that have its feature.
+  void pack_postings(Span columns) {
+    const auto for_each_value = [&](auto visit) {
+      for (Index c = 0; c < columns.size; ++c)
+        for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
+          visit(slots_[table_.features[k]], Posting{int32_t(c), table_.values[k]});
+    };
+    lists_.assign(present_.size() + 3, 0);
+    for_each_value([&](Index slot, Posting) { ++lists_[slot + 2]; });
+    std::partial_sum(lists_.begin(), lists_.end(), lists_.begin());
+    postings_.resize(lists_.back());
+    for_each_value([&](Index slot, Posting posting) { postings_[lists_[slot + 1]++] = posting; });
+  }
+
+  void sum_postings(const Table<T>& left, Span rows, T* tile) const {
+    for (Index r = 0; r < rows.size; ++r) {
+      T* sums = tile + r * kTileColumns;
+      std::fill_n(sums, kTileColumns, T{});
+      for (Index k = left.starts[rows[r]], end = left.starts[rows[r] + 1]; k < end; ++k) {
+        const Index slot = slots_[left.features[k]];
+        const T value = left.values[k];
+        for (Index at = lists_[slot]; at < lists_[slot + 1]; ++at)
+          sums[postings_[at].column] += value * postings_[at].value;
+      }
     }
   }
 
@@ -138,11 +181,11 @@ class Panels {
   static inline void sum_patch(const T* const* points, const T* panel, Index begin, Index end,
                                T* patch) {
     Vec<T> sums[kPatchRows][kPatchVectors] = {};
-    for (Index k = begin; k < end; ++k) GRAMIAN_UNROLL
-      for (int b = 0; b < kPatchVectors; ++b) GRAMIAN_UNROLL
+    for (Index k = begin; k < end; ++k)
+      for (int b = 0; b < kPatchVectors; ++b)
         for (int a = 0; a < kPatchRows; ++a)
           sums[a][b] += Term::of(points[a][k], load(panel + k * kPatchColumns + b * kLanes<T>));
-    GRAMIAN_UNROLL for (int a = 0; a < kPatchRows; ++a) GRAMIAN_UNROLL
+    for (int a = 0; a < kPatchRows; ++a)
       for (int b = 0; b < kPatchVectors; ++b) {
         T* out = patch + a * kTileColumns + b * kLanes<T>;
         store(out, begin > 0 ? load(out) + sums[a][b] : sums[a][b]);
@@ -151,7 +194,7 @@ class Panels {
 
   // Starts from the sum for a row of zeros, and corrects it at the features that the row has.
   template <class Term>
-  void sum_sparse(const Table<T>& left, Span rows, T* tile) const {
+  void sum_strips(const Table<T>& left, Span rows, T* tile) const {
     constexpr bool kZerosCount = !std::is_same_v<Term, Product<T>>;
     const Index slots = present_.size() + 1;
     const int32_t *slot_of = slots_.data(), *features = left.features;
@@ -164,26 +207,28 @@ class Panels {
           from_zero[b] += Term::of(0, load(strip + slot * kStrip + b * kLanes<T>));
       for (Index r = 0; r < rows.size; ++r) {
         Vec<T> sums[kStripVectors];
-        GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b)
-          sums[b] = from_zero[b];
+        for (int b = 0; b < kStripVectors; ++b) sums[b] = from_zero[b];
         for (Index k = left.starts[rows[r]], end = left.starts[rows[r] + 1]; k < end; ++k) {
           const T* slot = strip + slot_of[features[k]] * kStrip;
-          GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b) {
+          for (int b = 0; b < kStripVectors; ++b) {
             const Vec<T> z = load(slot + b * kLanes<T>);
             sums[b] += Term::of(values[k], z);
             if constexpr (kZerosCount) sums[b] -= Term::of(0, z);
           }
         }
-        GRAMIAN_UNROLL for (int b = 0; b < kStripVectors; ++b)
+        for (int b = 0; b < kStripVectors; ++b)
           store(tile + r * kTileColumns + c + b * kLanes<T>, sums[b]);
       }
     }
   }
 
   Table<T> table_;
+  bool posted_;
   Buffer<T> packed_;
   Index capacity_ = 0, width_ = 0;
   std::vector<int32_t> slots_, present_;
+  std::vector<Index> lists_;
+  std::vector<Posting> postings_;
   T squared_norms_[kTileColumns];
 };
 

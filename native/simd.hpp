@@ -25,9 +25,6 @@ constexpr int kVectorBytes = 16;
 
 using Index = int64_t;
 
-// For short loops over registers.
-#define GRAMIAN_UNROLL _Pragma("GCC unroll 16")
-
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(kVectorBytes)));
@@ -101,15 +98,13 @@ inline double total(Vec<T> v) {
   T lanes[kLanes<T>];
   store(lanes, v);
   Vec<double> sums = {};
-  GRAMIAN_UNROLL for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
+  for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
     Vec<double> part;
-    GRAMIAN_UNROLL for (int lane = 0; lane < kLanes<double>; ++lane)
-      part[lane] = lanes[first + lane];
+    for (int lane = 0; lane < kLanes<double>; ++lane) part[lane] = lanes[first + lane];
     sums = first ? sums + part : part;
   }
   double halves[2] = {sums[0], sums[1]};
-  GRAMIAN_UNROLL for (int lane = 2; lane < kLanes<double>; ++lane)
-    halves[lane % 2] += sums[lane];
+  for (int lane = 2; lane < kLanes<double>; ++lane) halves[lane % 2] += sums[lane];
   return halves[0] + halves[1];
 }
 
@@ -142,17 +137,17 @@ inline void exp2(Vec<T> (&x)[N]) {
   constexpr auto coefficients = exp2_coefficients<T>();
 
   Vec<T> rounded[N], series[N];
-  GRAMIAN_UNROLL for (int n = 0; n < N; ++n) {
+  for (int n = 0; n < N; ++n) {
     x[n] = larger(splat<T>(margin - bias), smaller(splat<T>(bias + 2), x[n]));
     rounded[n] = x[n] + rounder;
   }
-  GRAMIAN_UNROLL for (int n = 0; n < N; ++n) {
+  for (int n = 0; n < N; ++n) {
     x[n] -= rounded[n] - rounder;
     series[n] = splat(factor * coefficients[0]);
   }
-  GRAMIAN_UNROLL for (size_t k = 1; k < coefficients.size(); ++k) GRAMIAN_UNROLL
+  for (size_t k = 1; k < coefficients.size(); ++k)
     for (int n = 0; n < N; ++n) series[n] = series[n] * x[n] + factor * coefficients[k];
-  GRAMIAN_UNROLL for (int n = 0; n < N; ++n)
+  for (int n = 0; n < N; ++n)
     x[n] = (series[n] * x[n] + factor) * (Vec<T>)((BitVec<T>)rounded[n] << mantissa);
 }
 

@@ -30,8 +30,8 @@ class Smo {
   // Holds memory for problems of up to `capacity` variables.
   Smo(Matrix<const T> block, Index capacity)
       : block_(block),
-        lines_(capacity * round_up(capacity, kLanes<T>)),
-        vectors_(7 * round_up(capacity, kLanes<T>)),
+        lines_(capacity * round_up(capacity, kRun)),
+        vectors_(7 * round_up(capacity, kRun)),
         line_of_(capacity) {}
 
   // Moves beta until the violation is under `tol`, updates the scores, and returns the steps taken.
@@ -47,22 +47,29 @@ class Smo {
 
  private:
   using V = Vec<T>;
+  static constexpr Index kRun = 4 * kLanes<T>;
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
 
-  // The largest value seen in each lane, and where.
-  struct Best {
-    V value = splat(-kInfinity<T>);
-    BitVec<T> start = {};
-    void offer(V candidate, Index at) {
-      start = candidate > value ? splat(Bits<T>(at)) : start;
-      value = larger(candidate, value);
+  // The first place where `values(k)`, the vector that starts at k, is largest. Noting the place
+  // once for each run of vectors, and then searching that run, halves the work.
+  template <class Values, class Again>
+  Index largest(Values values, Again again) const {
+    V best = splat(-kInfinity<T>);
+    BitVec<T> best_run = {};
+    for (Index run = 0, end = padded_; run < end; run += kRun) {
+      V top = values(run);
+      for (Index k = kLanes<T>; k < kRun; k += kLanes<T>) top = larger(values(run + k), top);
+      best_run = top > best ? splat(Bits<T>(run)) : best_run;
+      best = larger(top, best);
     }
-    Index index() const {
-      int best = 0;
-      for (int lane = 1; lane < kLanes<T>; ++lane) best = value[lane] > value[best] ? lane : best;
-      return start[best] + best;
-    }
-  };
+    int lane = 0;
+    for (int other = 1; other < kLanes<T>; ++other) lane = best[other] > best[lane] ? other : lane;
+    Index at = best_run[lane];
+    T highest = again(at)[lane];
+    for (Index k = at + kLanes<T>, end = at + kRun; k < end; k += kLanes<T>)
+      if (const T value = again(k)[lane]; value > highest) highest = value, at = k;
+    return at + lane;
+  }
 
   // The last step, which the next sweep applies to the scores.
   struct Pending {
@@ -84,7 +91,7 @@ class Smo {
   T* fall_mask(int group) const { return vector(4 + 2 * group); }
 
   void start() {
-    padded_ = round_up(p_.size, kLanes<T>);
+    padded_ = round_up(p_.size, kRun);
     lines_used_ = 0;
     std::fill_n(line_of_.begin(), p_.size, nullptr);
     consecutive_ = true;
@@ -152,17 +159,16 @@ class Smo {
   Extremes sweep(Pending step, int group) {
     T* score = scores();
     const T *rise = rise_mask(group), *fall = fall_mask(group);
-    Best top;
     V bottom = splat(kInfinity<T>);
-    for (Index k = 0, end = padded_; k < end; k += kLanes<T>) {
+    const auto update = [&](Index k) {
       const V s = load(score + k) - step.length * (load(step.rose + k) - load(step.fell + k));
       store(score + k, s);
-      top.offer(s + load(rise + k), k);
       bottom = smaller(s + load(fall + k), bottom);
-    }
+      return s + load(rise + k);
+    };
+    const Index i = largest(update, [&](Index k) { return load(score + k) + load(rise + k); });
     T lowest = bottom[0];
     for (int lane = 1; lane < kLanes<T>; ++lane) lowest = smaller(bottom[lane], lowest);
-    const Index i = top.index();
     return {i, score[i] + rise[i], lowest};
   }
 
@@ -171,13 +177,12 @@ class Smo {
     const T *k_i = line(i), *score = scores(), *fall = fall_mask(group), *k_jj = diagonal();
     const T top = score[i], k_ii = k_jj[i];
     const V flattest = splat(kEpsilon * std::abs(k_ii) + std::sqrt(std::numeric_limits<T>::min()));
-    Best best;
-    for (Index k = 0, end = padded_; k < end; k += kLanes<T>) {
+    const auto gain = [&](Index k) {
       const V slope = top - (load(score + k) + load(fall + k));
       const V curvature = larger((k_ii + load(k_jj + k)) - 2 * load(k_i + k), flattest);
-      best.offer(slope * absolute<T>(slope) / curvature, k);
-    }
-    return best.index();
+      return slope * absolute<T>(slope) / curvature;
+    };
+    return largest(gain, gain);
   }
 
   // The minimum along a line, or as far as the bounds allow. Zero where there is no minimum.

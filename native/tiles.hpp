@@ -66,7 +66,13 @@ class Interpreter {
     for (const Instruction& step : request.program)
       registers = std::max(registers, step.target + 1);
     registers_ = Buffer<T>(registers * kTileRows * kTileColumns);
-    for (const Table<T>& table : request.right) panels_.emplace_back(table);
+    for (const Table<T>& table : request.right) {
+      const auto needs_zeros = [number = int(panels_.size())](const Instruction& step) {
+        return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
+      };
+      panels_.emplace_back(
+          table, std::none_of(request.program.begin(), request.program.end(), needs_zeros));
+    }
   }
 
   template <class Sink>
@@ -125,37 +131,33 @@ class Interpreter {
     for (Index r = 0; r < height; ++r)
       for (Index at = r * kTileColumns; at < r * kTileColumns + width; at += kGroup * kLanes<T>) {
         V x[kGroup], y[kGroup];
-        GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n) {
+        for (int n = 0; n < kGroup; ++n) {
           x[n] = load(first + at + n * kLanes<T>);
           y[n] = load(second + at + n * kLanes<T>);
         }
         f(x, y);
-        GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n)
-          store(target + at + n * kLanes<T>, x[n]);
+        for (int n = 0; n < kGroup; ++n) store(target + at + n * kLanes<T>, x[n]);
       }
   }
 
   template <class Function>
   void map(const Instruction& step, Function f) {
     map_groups(step, [f](Group& x, Group& y) {
-      GRAMIAN_UNROLL for (int n = 0; n < kGroup; ++n)
-        x[n] = f(x[n], y[n]);
+      for (int n = 0; n < kGroup; ++n) x[n] = f(x[n], y[n]);
     });
   }
 
   void exp(const Instruction& step) {
     map_groups(step, [rate = T(step.a * kLog2E)](Group& x, Group&) {
-      GRAMIAN_UNROLL for (V& v : x)
-        v *= rate;
+      for (V& v : x) v *= rate;
       exp2<T>(x);
     });
   }
 
   void power(const Instruction& step) {
     map_groups(step, [degree = Index(step.a)](Group& x, Group& base) {
-      GRAMIAN_UNROLL for (V& v : x)
-        v = splat<T>(1);
-      for (Index exponent = degree; exponent > 0; exponent /= 2) GRAMIAN_UNROLL
+      for (V& v : x) v = splat<T>(1);
+      for (Index exponent = degree; exponent > 0; exponent /= 2)
         for (int n = 0; n < kGroup; ++n) {
           if (exponent % 2) x[n] *= base[n];
           if (exponent > 1) base[n] *= base[n];
@@ -177,7 +179,7 @@ class Interpreter {
     const Index height = rows_.size, width = width_;
     for (Index r = 0; r < height; ++r) {
       const T left = request_.left[step.table].squared_norms[rows_[r]];
-      for (Index first = 0; first < width; first += kGroup * kLanes<T>) GRAMIAN_UNROLL
+      for (Index first = 0; first < width; first += kGroup * kLanes<T>)
         for (int n = 0; n < kGroup; ++n) {
           const Index c = first + n * kLanes<T>, at = r * kTileColumns + c;
           store(target + at, larger(V{}, (left + load(right + c)) - 2 * load(dots + at)));
@@ -208,8 +210,10 @@ void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
     if (transposed.data)
       for (Index c = 0; c < tile.width; ++c) {
         T* line = transposed[slots[tile.column + c]] + tile.row;
-        GRAMIAN_UNROLL for (Index r = 0; r < tile.height; ++r)
-          line[r] = tile[r][c];
+        // Too many lines are written at once for the processor to foresee.
+        for (Index r = 0; r < kTileRows; r += 64 / sizeof(T))
+          __builtin_prefetch(line + tile.height + r + 64 / sizeof(T), 1);
+        for (Index r = 0; r < tile.height; ++r) line[r] = tile[r][c];
       }
   });
 }
@@ -229,7 +233,7 @@ void sum_tiles(const Request<T>& request, Matrix<const double> weights, Index ou
           weight[c] = c < tile.width ? T(weights[t][tile.column + c]) : 0;
       for (Index r = 0; r < tile.height; ++r) {
         Vec<T> parts[kParts] = {};
-        for (Index c = 0; c < tile.width; c += kParts * kLanes<T>) GRAMIAN_UNROLL
+        for (Index c = 0; c < tile.width; c += kParts * kLanes<T>)
           for (int n = 0; n < kParts; ++n)
             parts[n] += load(tile[r] + c + n * kLanes<T>) * load(weight + c + n * kLanes<T>);
         sums[tile.row + r][t] += total<T>((parts[0] + parts[1]) + (parts[2] + parts[3]));

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # Above this cost, picking a block's values out of cached rows is faster than computing them.
 MIN_COST_TO_GATHER = 200
+# Above this cost, computing rows again for a subproblem is slower than reading whole ones.
+MIN_COST_TO_REUSE = 100
 NOWHERE = -1
 
 
@@ -43,12 +45,22 @@ class CachedGram(Gram):
         return self if self.is_exact else self._source.exact()
 
     def reuses_rows(self) -> bool:
-        return not self._overflowed
+        return self._source.cost >= MIN_COST_TO_REUSE and not self._overflowed
 
     def exact_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
         return self._source.exact_product(rows, columns, weights, deadline)
+
+    def product_on(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        slots = self._slot_of_row[columns]
+        kept = slots != NOWHERE
+        sums = stored_product(self._store, slots[kept], weights[kept], self.workers)[rows]
+        if not kept.all():
+            sums += self._source.product_on(rows, columns[~kept], weights[~kept], deadline)
+        return sums
 
     def block(self, rows: Indices, deadline: float = math.inf) -> Values:
         slots = self._slot_of_row[rows]
@@ -65,12 +77,7 @@ class CachedGram(Gram):
 
     def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
         self._keep(columns, deadline)
-        slots = self._slot_of_row[columns]
-        kept = slots != NOWHERE
-        sums = stored_product(self._store, slots[kept], weights[kept], self.workers)
-        if not kept.all():
-            sums += self._source.product(columns[~kept], weights[~kept], deadline)
-        return sums
+        return self.product_on(np.arange(len(self)), columns, weights, deadline)
 
     def _keep(self, rows: Indices, deadline: float) -> None:
         """Have as many of these rows in the store as it can hold."""

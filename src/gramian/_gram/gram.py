@@ -48,6 +48,16 @@ class Gram(ABC):
     def subset(self, rows: Indices) -> "Gram":
         """The matrix of these rows alone."""
 
+    def product_on(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        """K[rows, columns] @ weights, for columns that are unlikely to be wanted again."""
+        return self.product(columns, weights, deadline)[rows]
+
+    def joined(self, rows: Indices, first: Values, second: Values) -> Values:
+        """K[rows, rows], given the two blocks on its diagonal."""
+        return self.block(rows)
+
     def exact(self) -> "Gram":
         """The same matrix with float64 values."""
         return self
@@ -61,7 +71,7 @@ class Gram(ABC):
         return False
 
     @contextlib.contextmanager
-    def cached(self, wanted: bool = True) -> Iterator["Gram"]:
+    def cached(self) -> Iterator["Gram"]:
         """The same matrix, keeping what it computes where that pays."""
         yield self
 

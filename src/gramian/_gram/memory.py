@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # A lease leaves the rest to the subproblems under it, whose short rows are read far more often.
 LARGEST_SHARE = 0.7
+SHARED_SHARE = 0.2
 
 
 def machine_memory() -> int:
@@ -31,15 +32,17 @@ class Memory:
     """
 
     def __init__(self, limit_mb: float | None, users: int = 1) -> None:
-        self._limit_mb, self._users = limit_mb, users
+        limit = machine_memory() / 4 if limit_mb is None else limit_mb * 2**20
+        #: The bytes set aside for blocks that several threads share.
+        self.shared = limit * SHARED_SHARE
+        self._each = (limit - self.shared) / users
         self._thread = threading.local()
 
     @contextlib.contextmanager
     def lease(self, wanted: int) -> Iterator[NDArray[np.uint8]]:
         """Up to `wanted` bytes."""
-        limit = machine_memory() / 4 if self._limit_mb is None else self._limit_mb * 2**20
         # Float64 rows and subproblems can follow under the first lease. Untouched pages are free.
-        size = int(min(limit / self._users, 4 * wanted))
+        size = int(min(self._each, 4 * wanted))
         if not getattr(self._thread, "leases", 0):
             self._thread.leases = 0
             if len(getattr(self._thread, "free", ())) < size:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 from gramian._gram.cache import CachedGram
 from gramian._gram.gram import Gram, stored_product
 from gramian._gram.memory import Memory
-from gramian._gram.workers import LEAST_WORK_TO_SHARE, Workers
+from gramian._gram.workers import LEAST_WORK_TO_SHARE, MOST_WORK_PER_TASK, Workers
 from gramian._types import Floats, Indices, Matrix, Values
 from gramian.kernels._program import Program
 
@@ -25,10 +26,12 @@ FLOAT32_RANGE = (1e-12, 1e12)
 SAMPLE_ROWS = 24
 # Below this cost, computing a row again is faster than keeping it.
 MIN_COST_TO_CACHE = 64
+# Except in problems this small, whose few rows are read many times.
+MAX_ROWS_TO_CACHE_CHEAP = 8000
 # The native tile's width. A block is computed in strips of this many columns.
 STRIP = 128
-# Exact products convert this many values to float64 at a time.
-EXACT_CHUNK = 1 << 21
+# Exact products convert this many values to float64 at a time, and hold this many partial sums.
+EXACT_CHUNK, CUTS_AT_ONCE = 1 << 20, 256
 
 
 class TiledGram(Gram):
@@ -64,52 +67,55 @@ class TiledGram(Gram):
         return np.asarray(sum(table.squared_norms[self._ids] for table in tables), float)
 
     def block(self, rows: Indices, deadline: float = math.inf) -> Values:
-        tiles, ids, size = self._program.tiles(self.dtype), self._ids[rows], len(rows)
-        # A row length near a power of two would put a whole column in one set of the cache.
-        block = np.empty((size, size // 32 * 32 + 48), self.dtype)[:, :size]
+        block = self._empty_block(len(rows))
+        self._fill(block, self._ids[rows], 0, deadline)
+        return block
 
-        def fill(start: int) -> None:
-            strip = slice(start, end := min(start + STRIP, size))
-            slots = np.arange(start, end)
-            tiles.store(ids[:end], ids[strip], block[:end, strip], block[:, :end], slots)
-
-        strips = range(0, size, STRIP)[::-1]
-        if size * size * self.cost / 2 > LEAST_WORK_TO_SHARE:
-            self.workers.map(fill, strips, deadline)
-        else:
-            for start in strips:
-                fill(start)
+    def joined(self, rows: Indices, first: Values, second: Values) -> Values:
+        block, split = self._empty_block(len(rows)), len(first)
+        block[:split, :split], block[split:, split:] = first, second
+        self._fill(block, self._ids[rows], split, math.inf)
         return block
 
     def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
-        tiles, ids = self._program.tiles(self.dtype), self._ids[columns]
-        sums = np.zeros((len(self), 1))
+        return self.product_on(np.arange(len(self)), columns, weights, deadline)
+
+    def product_on(
+        self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
+    ) -> Floats:
+        tiles, left, right = self._program.tiles(self.dtype), self._ids[rows], self._ids[columns]
+        sums = np.zeros((len(rows), 1))
 
         def add(part: slice) -> None:
-            tiles.add_product(self._ids[part], ids, weights[None], sums[part])
+            tiles.add_product(left[part], right, weights[None], sums[part])
 
-        self.workers.split(add, len(self), len(self) * len(ids) * self.cost, deadline)
+        self.workers.split(add, len(rows), len(rows) * len(columns) * self.cost, deadline)
         return sums[:, 0]
 
     def exact_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
-        sums = np.zeros((len(rows), 1))
-        step = max(STRIP, int(EXACT_CHUNK / self._program.cost))
+        # The cuts depend on the sizes alone, so the sums don't depend on the number of threads.
+        side = max(STRIP, int(math.sqrt(MOST_WORK_PER_TASK / 2 / self._program.cost)))
+        width = max(STRIP, min(side, int(EXACT_CHUNK / self._program.cost)))
+        cuts = list(itertools.product(range(0, len(rows), side), range(0, len(columns), width)))
 
-        def add(part: slice) -> None:
-            for start in range(0, len(columns), step):
-                left, right = self._ids[rows[part]], self._ids[columns[start : start + step]]
-                self._program.exact_tiles(left, right).add_product(
-                    np.arange(len(left)),
-                    np.arange(len(right)),
-                    weights[None, start : start + step],
-                    sums[part],
-                )
+        def partial_sums(cut: tuple[int, int]) -> Floats:
+            own = slice(cut[1], cut[1] + width)
+            left, right = self._ids[rows[cut[0] : cut[0] + side]], self._ids[columns[own]]
+            sums = np.zeros((len(left), 1))
+            tiles = self._program.exact_tiles(left, right)
+            tiles.add_product(np.arange(len(left)), np.arange(len(right)), weights[None, own], sums)
+            return sums[:, 0]
 
-        work = 2 * len(rows) * len(columns) * self._program.cost
-        self.workers.split(add, len(rows), work, deadline)
-        return sums[:, 0]
+        total = np.zeros(len(rows))
+        for start in range(0, len(cuts), CUTS_AT_ONCE):
+            some = cuts[start : start + CUTS_AT_ONCE]
+            for (row, _), sums in zip(
+                some, self.workers.map(partial_sums, some, deadline), strict=True
+            ):
+                total[row : row + side] += sums
+        return total
 
     def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
         """out[slots] = K[rows]."""
@@ -131,8 +137,8 @@ class TiledGram(Gram):
         return twin
 
     @contextlib.contextmanager
-    def cached(self, wanted: bool = True) -> Iterator[Gram]:
-        if not wanted or self.cost < MIN_COST_TO_CACHE:
+    def cached(self) -> Iterator[Gram]:
+        if len(self) > MAX_ROWS_TO_CACHE_CHEAP and self.cost < MIN_COST_TO_CACHE:
             yield self
             return
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
@@ -140,6 +146,26 @@ class TiledGram(Gram):
             slots = len(buffer) // row_bytes
             store = buffer[: slots * row_bytes].view(self.dtype).reshape(slots, len(self))
             yield CachedGram(self, store)
+
+    def _empty_block(self, size: int) -> Values:
+        """A row length near a power of two would put a whole column in one set of the cache."""
+        return np.empty((size, size // 32 * 32 + 48), self.dtype)[:, :size]
+
+    def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
+        """Compute the block's upper triangle, or its part above and right of `split`, and mirror it."""
+        tiles = self._program.tiles(self.dtype)
+
+        def fill(start: int) -> None:
+            strip = slice(start, end := min(start + STRIP, len(ids)))
+            height, slots = split or end, np.arange(start, end)
+            tiles.store(ids[:height], ids[strip], block[:height, strip], block[:, :height], slots)
+
+        strips = range(split, len(ids), STRIP)[::-1]
+        if len(ids) ** 2 * self.cost / 2 > LEAST_WORK_TO_SHARE:
+            self.workers.map(fill, strips, deadline)
+        else:
+            for start in strips:
+                fill(start)
 
     def _measure_rounding(self) -> float:
         """float32's largest relative error on a sample that includes the most fragile rows."""
@@ -169,13 +195,15 @@ class LinearGram(TiledGram):
     ) -> Floats:
         return self.product(columns, weights, deadline)[rows]
 
+    product_on = exact_product
+
     def subset(self, rows: Indices) -> Self:
         part = super().subset(rows)
         vars(part).pop("_points", None)
         return part
 
     @contextlib.contextmanager
-    def cached(self, wanted: bool = True) -> Iterator[Gram]:
+    def cached(self) -> Iterator[Gram]:
         yield self
 
     @cached_property

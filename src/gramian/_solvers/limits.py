@@ -39,6 +39,9 @@ class Limits:
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline
 
+    def are_spent(self, steps: int) -> bool:
+        return steps >= self.max_steps or self.is_late()
+
     def with_time_share(self, share: float) -> "Limits":
         """The same limits, with only this share of the time that is left."""
         now = time.monotonic()

@@ -6,7 +6,7 @@ import numpy as np
 
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.qp import QP
-from gramian._types import Floats
+from gramian._types import Floats, Mask
 
 # A variable this near a bound, relative to the size of its group, is there but for rounding.
 BOUND_SLACK = 1e-12
@@ -27,25 +27,30 @@ class Optimality:
         return Certificate(float(primal), float(dual), float(violation), converged, steps)
 
 
-def assess(qp: QP, beta: Floats, score: Floats) -> Optimality:
-    top, bottom = _extremes(qp, score, beta < qp.upper, beta > qp.lower)
-    if qp.fixed_sums:
-        levels, violation = _levels(qp, beta, score), top - bottom
-    else:
-        levels, violation = np.zeros(qp.problems), np.maximum(top, -bottom)
+def assess(qp: QP, beta: Floats, score: Floats, doubt: Floats | float = 0.0) -> Optimality:
+    """`doubt` bounds the error of the scores, and widens the gap."""
+    levels = _levels(qp, beta, score) if qp.fixed_sums else np.zeros(qp.problems)
     excess = score - qp.spread_by_group(levels)
     dual = qp.sum_by_problem(beta * (score - qp.linear)) / 2
     primal = dual + qp.sum_by_problem(_gains(qp, beta, excess))
     if np.isinf(primal).any():
         primal = np.minimum(primal, _rescaled_primal(qp, beta, score, excess))
-    by_problem = (qp.problems, qp.groups)
-    worst = np.maximum(violation.reshape(by_problem).max(axis=1), 0)
-    return Optimality(levels.reshape(by_problem), worst, dual, primal)
+    room, violation = blur(qp, beta, doubt), violations(qp, beta, score)
+    return Optimality(levels.reshape(qp.problems, -1), violation, dual - room, primal + room)
 
 
-def _extremes(
-    qp: QP, score: Floats, can_rise: np.ndarray, can_fall: np.ndarray
-) -> tuple[Floats, Floats]:
+def blur(qp: QP, beta: Floats, doubt: Floats | float) -> Floats:
+    """What independent errors of up to `doubt` in the scores may do to each objective."""
+    return np.sqrt(qp.sum_by_problem(np.square(beta * doubt))) / 2
+
+
+def violations(qp: QP, beta: Floats, score: Floats) -> Floats:
+    top, bottom = _extremes(qp, score, beta < qp.upper, beta > qp.lower)
+    by_group = top - bottom if qp.fixed_sums else np.maximum(top, -bottom)
+    return np.asarray(by_group.reshape(qp.problems, -1).max(axis=1, initial=0))
+
+
+def _extremes(qp: QP, score: Floats, can_rise: Mask, can_fall: Mask) -> tuple[Floats, Floats]:
     return (
         np.maximum.reduceat(np.where(can_rise, score, -np.inf), qp.edges[:-1]),
         np.minimum.reduceat(np.where(can_fall, score, np.inf), qp.edges[:-1]),

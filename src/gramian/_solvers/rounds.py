@@ -1,33 +1,32 @@
 """The rounds that solve one QP of any size: choose variables, solve for them, update the scores."""
 
+import itertools
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from gramian._gram.gram import Gram
 from gramian._solvers.limits import Limits
+from gramian._solvers.shrinking import Shrinking, Subproblem
 from gramian._solvers.smo import Finding, Tally, solve_block
 from gramian._solvers.state import State
 from gramian._solvers.working_set import WHOLE_BLOCK, WorkingSet
-from gramian._types import Floats, Indices
-import os
+from gramian._types import Floats, Values
 
-
-def E(name, default):
-    return type(default)(os.environ.get(name, default))
-
-
-# A block is solved until its violation is this share of the whole problem's, and a subproblem
-# until it is this share. Going further is wasted, since the other variables have yet to respond.
-BLOCK_SHARE, SUBPROBLEM_SHARE = E("BS", 0.1), E("SS", 0.02)
-# The variables that can still move become a subproblem when they are under this share of all.
-MAX_SHARE_TO_SHRINK = E("SH", 0.3)
+# A block is solved until its violation is this share of the whole problem's. Going further is
+# wasted, since the other variables have yet to respond.
+BLOCK_REDUCTION = 0.1
+# A subproblem that would stop within this factor of the tolerance goes all the way instead, and
+# a little beyond, so that the others' response does not call for another.
+NEARLY_THERE, BEYOND = 10, 0.9
 # A subproblem leaves the rest of the time for carrying its result to the other rows.
 SUBPROBLEM_TIME_SHARE = 0.7
 # Estimating the rounding takes several passes over the variables.
-ROUNDS_BETWEEN_CHECKS = 4
-FATAL = Finding.UNBOUNDED | Finding.NEEDS_FLOAT64
-TRACE = E("TRACE", 0)
+ROUNDS_BETWEEN_ESTIMATES = 4
+# float32's measured rounding is that of its worst value. Sums show about this share of it.
+FLOAT32_TYPICAL = 0.15
+FATAL = Finding.UNBOUNDED | Finding.NEEDS_FLOAT64 | Finding.CRAWLS
 
 
 def descend(
@@ -42,55 +41,78 @@ def descend(
 
     Raises `Overdue`, leaving `state` valid, if the deadline passes in the middle of a round.
     """
-    working_set, diagonal = WorkingSet(state), gram.diagonal()
+    rounds, diagonal, floor = _Rounds(gram, state, limits, tally), gram.diagonal(), tol
     # float64 scores are as good as β allows. float32 ones are as good as they were on entry.
     since: Floats | float = 0 if gram.is_exact else state.beta.copy()
-    noise, rounds = 0.0, 0
-    while (violation := state.violation()) > max(tol, noise):
+    rounding = gram.rounding * (1 if gram.is_exact else FLOAT32_TYPICAL)
+    for number in itertools.count(1):
+        if not (violation := state.violation()) > floor:
+            return
         observe(violation)
-        if tally.steps >= limits.max_steps or limits.is_late() or tally.findings & FATAL:
+        if limits.are_spent(tally.steps) or tally.findings & FATAL:
             return
-        floor = max(tol, noise)
-        variables = (
-            _shrunk(gram, state) if limits.shrinking and rounds >= 4 and rounds % 2 == 0 else None
+        if not rounds.advance(violation, floor):
+            return
+        if number % ROUNDS_BETWEEN_ESTIMATES == 0:
+            floor = max(tol, state.noise(rounding, diagonal, since))
+
+
+class _Rounds:
+    """The three kinds of round. Each says whether it moved a variable."""
+
+    def __init__(self, gram: Gram, state: State, limits: Limits, tally: Tally) -> None:
+        self._gram, self._state, self._limits, self._tally = gram, state, limits, tally
+        self._shrinking = Shrinking(state, gram)
+
+    def advance(self, violation: float, tol: float) -> bool:
+        if len(self._state.qp) <= WHOLE_BLOCK:
+            return self._solve_whole(max(BEYOND * tol, BLOCK_REDUCTION * violation))
+        if self._limits.shrinking and (subproblem := self._shrinking.choose()):
+            target = subproblem.reduction * violation
+            if self._solve_apart(
+                subproblem, BEYOND * tol if target < NEARLY_THERE * tol else target
+            ):
+                return True
+        return self._solve_working_set(max(tol / 2, BLOCK_REDUCTION * violation))
+
+    def _solve_whole(self, tol: float) -> bool:
+        before = self._state.beta.copy()
+        solve_block(self._whole, self._state, tol, self._limits, self._tally, self._gram.workers)
+        return not np.array_equal(before, self._state.beta)
+
+    def _solve_working_set(self, tol: float) -> bool:
+        state, gram, tally, deadline = (
+            self._state,
+            self._gram,
+            self._tally,
+            self._limits.last_moment,
         )
-        if variables is None:
-            variables = working_set.choose()
-            part, rows = state.restricted_to(variables)
-            block = gram.block(rows, limits.last_moment)
-            target = max(floor / 2, BLOCK_SHARE * violation)
-            solve_block(block, part, target, limits, tally, gram.workers)
-        else:
-            part, rows = state.restricted_to(variables)
-            target = max(0.9 * floor, SUBPROBLEM_SHARE * violation)
-            with gram.subset(rows).cached() as subset:
-                descend(subset, part, target, limits.with_time_share(SUBPROBLEM_TIME_SHARE), tally)
-        moved = np.count_nonzero(part.beta != state.beta[variables])
-        if TRACE:
-            print(
-                len(state.qp),
-                rounds,
-                f"{violation:.4f}",
-                len(variables),
-                moved,
-                "free",
-                state.free().sum(),
-                "sv",
-                np.count_nonzero(state.beta),
-                tally.steps,
-                gram.is_exact,
+        variables, steps_before = self._working_set.choose(), tally.steps
+        part, rows = state.restricted_to(variables)
+        solve_block(gram.block(rows, deadline), part, tol, self._limits, tally, gram.workers)
+        if np.array_equal(part.beta, state.beta[variables]):
+            return False
+        self._working_set.learn(variables, part, tally.steps - steps_before)
+        state.move(variables, part.beta, gram, deadline)
+        return True
+
+    def _solve_apart(self, subproblem: Subproblem, tol: float) -> bool:
+        state, variables = self._state, subproblem.variables
+        part, rows = state.restricted_to(variables)
+        with self._gram.subset(rows).cached() as gram:
+            descend(
+                gram, part, tol, self._limits.with_time_share(SUBPROBLEM_TIME_SHARE), self._tally
             )
-        if not moved:
-            return
-        state.move(variables, part.beta, gram, limits.last_moment)
-        working_set.note(variables, part, int(moved))
-        if (rounds := rounds + 1) % ROUNDS_BETWEEN_CHECKS == 0:
-            noise = state.noise(gram.rounding, diagonal, since)
+        if np.array_equal(part.beta, state.beta[variables]):
+            return False
+        state.adopt(variables, part, self._gram, self._limits.last_moment)
+        self._working_set.restart()
+        return True
 
+    @cached_property
+    def _whole(self) -> Values:
+        return self._gram.block(np.arange(len(self._gram)), self._limits.last_moment)
 
-def _shrunk(gram: Gram, state: State) -> Indices | None:
-    """The variables that can still move, if it pays to solve for them apart from the rest."""
-    if len(state.qp) <= 2 * WHOLE_BLOCK or gram.reuses_rows():
-        return None
-    movable = np.flatnonzero(state.movable())
-    return movable if 1024 < len(movable) < MAX_SHARE_TO_SHRINK * len(state.qp) else None
+    @cached_property
+    def _working_set(self) -> WorkingSet:
+        return WorkingSet(self._state, self._gram)

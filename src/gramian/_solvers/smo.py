@@ -19,6 +19,8 @@ from gramian._types import Floats, Indices, Values
 PATIENCE = 20
 # Newton steps on one block before the other variables get their turn.
 MAX_NEWTON_STEPS = 8
+# A solve that has taken this many is reported, once, since smaller boxes may be the faster way.
+NEWTON_STEPS_OF_A_CRAWL = 24
 
 
 class Finding(IntFlag):
@@ -28,6 +30,7 @@ class Finding(IntFlag):
     NEGATIVE_CURVATURE = 1
     UNBOUNDED = 2
     NEEDS_FLOAT64 = 4
+    CRAWLS = 8
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Tally:
     """What one solve has done and found so far, over all its blocks."""
 
     steps: int = 0
+    newton_steps: int = 0
     findings: Finding = Finding.NOTHING
 
 
@@ -65,14 +69,16 @@ def solve_block(
         allowed = min(PATIENCE * len(state.qp), limits.max_steps - tally.steps)
         if _advance(block, state, tol, allowed, tally) < allowed:
             return
-        if tally.steps >= limits.max_steps or limits.is_late():
+        if limits.are_spent(tally.steps):
             return
         if block.dtype != np.float64:
             tally.findings |= Finding.NEEDS_FLOAT64
             return
         workers.check()
         newton.step(block, state, limits)
-        tally.steps += 1
+        tally.steps, tally.newton_steps = tally.steps + 1, tally.newton_steps + 1
+        if tally.newton_steps == NEWTON_STEPS_OF_A_CRAWL:
+            tally.findings |= Finding.CRAWLS
         if state.violation() <= state.noise(EPSILON, block.diagonal().astype(float)):
             return
 

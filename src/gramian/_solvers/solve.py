@@ -10,8 +10,9 @@ from gramian._gram.gram import Gram
 from gramian._gram.tiled import telling_sample
 from gramian._gram.workers import Overdue
 from gramian._solvers.certificate import Certificate
+from gramian._solvers.continuation import through_smaller_boxes
 from gramian._solvers.limits import Limits, Stop
-from gramian._solvers.optimality import assess
+from gramian._solvers.optimality import assess, blur
 from gramian._solvers.qp import EPSILON, QP
 from gramian._solvers.rounds import descend
 from gramian._solvers.smo import Finding, Tally, polish
@@ -27,6 +28,8 @@ SAFETY = 2.5
 # many, or an error this many times the tolerance, show that float32 cannot resolve the problem.
 MAX_FLOAT32_PASSES = 4
 MAX_FLOAT32_ERROR = 300
+# The share of the objective that may stay in doubt. The certificate's bounds make room for it.
+MAX_BLUR = 2e-6
 # float64 scores drift too. They are computed afresh where rounding is above this share of `tol`.
 DRIFT_SHARE = 0.01
 
@@ -42,13 +45,10 @@ class Solution:
     indefinite: bool = False
     #: What float32 kernel values change in a score; infinite if they were not, or not fully, used.
     float32_error: float = 0.0
+    #: A bound on the error that is left in each score.
+    doubt: Floats | float = 0.0
     #: Certificates from the start to just before the end.
     history: tuple[Certificate, ...] = ()
-
-    @property
-    def inherited_error(self) -> float:
-        """The error that a solve takes over with these scores."""
-        return self.float32_error if math.isfinite(self.float32_error) else 0.0
 
     @classmethod
     def at_zero(cls, qp: QP) -> "Solution":
@@ -74,6 +74,7 @@ def solve(
         np.array([run.verdict(gram)]),
         start.indefinite or Finding.NEGATIVE_CURVATURE in tally.findings,
         run.float32_error,
+        run.doubt,
         start.history + tuple(run.history),
     )
 
@@ -90,7 +91,8 @@ class _Run:
         self, state: State, tol: float, limits: Limits, tally: Tally, start: Solution
     ) -> None:
         self._state, self._tol, self._limits, self._tally = state, tol, limits, tally
-        self.float32_error, self._inherited_error = start.float32_error, start.inherited_error
+        self.float32_error = start.float32_error
+        self.doubt = np.broadcast_to(start.doubt, len(state.qp)).copy()
         self.history: list[Certificate] = []
         self._rounds = self._next_record = 0
         self._certified = False
@@ -98,7 +100,6 @@ class _Run:
     def in_float32(self, gram: Gram) -> bool:
         """Descend and correct the scores that matter, in turns. Say whether that was enough."""
         state, tol, deadline = self._state, self._tol, self._limits.last_moment
-        doubt = np.full(len(state.qp), self._inherited_error)
         for _ in range(MAX_FLOAT32_PASSES):
             descend(gram, state, FLOAT32_TARGET * tol, self._limits, self._tally, self._observe)
             if self._is_spent():
@@ -109,11 +110,10 @@ class _Run:
             self.float32_error = max(self.float32_error, error)
             if not error < MAX_FLOAT32_ERROR * tol:
                 break
-            doubt += error
-            if state.violation(doubt) > tol:
-                near = np.flatnonzero(state.movable(tol + 3 * doubt.max()))
-                state.score[near], doubt[near] = state.exact_scores(near, gram, deadline), 0
-            if state.violation(doubt) <= tol:
+            self.doubt += error
+            if len(near := self._in_need_of_exact_scores()):
+                state.score[near], self.doubt[near] = state.exact_scores(near, gram, deadline), 0
+            if state.violation(self.doubt) <= tol:
                 self._certified = True
                 return True
         self._tally.findings &= ~(Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED)
@@ -122,14 +122,14 @@ class _Run:
 
     def in_float64(self, exact: Gram) -> None:
         state, everything = self._state, np.arange(len(exact))
-        if self._inherited_error:
+        if self.doubt.any():
             self._rescore(exact)
         self.float32_error = math.inf
         with exact.cached() as gram:
-            descend(gram, state, self._tol, self._limits, self._tally, self._observe)
+            self._descend_exactly(gram)
             if self._noise(gram) > DRIFT_SHARE * self._tol and not self._is_spent():
                 self._rescore(gram)
-                descend(gram, state, self._tol, self._limits, self._tally, self._observe)
+                self._descend_exactly(gram)
             if self._limits.polish and state.violation() <= self._tol:
                 polish(gram.block(everything), state, self._limits)
         self._certified = max(state.violation(), self._noise(exact)) <= self._tol
@@ -147,8 +147,28 @@ class _Run:
         found = Finding.UNBOUNDED in self._tally.findings
         return Stop.UNBOUNDED if found or (unlimited.any() and lost) else Stop.ROUNDING
 
+    def _in_need_of_exact_scores(self) -> Indices:
+        """The variables whose doubt could hide a violation, or blurs the objective."""
+        state, doubt = self._state, self.doubt
+        needy = np.zeros(len(doubt), bool)
+        if state.violation(doubt) > self._tol:
+            needy |= state.movable(self._tol + 3 * doubt.max())
+        objective = (state.beta * (state.score - state.qp.linear)).sum() / 2
+        if blur(state.qp, state.beta, doubt)[0] > MAX_BLUR * abs(objective):
+            needy |= state.beta != 0
+        return np.flatnonzero(needy)
+
+    def _descend_exactly(self, gram: Gram) -> None:
+        state, limits, tally = self._state, self._limits, self._tally
+        descend(gram, state, self._tol, limits, tally, self._observe)
+        if Finding.CRAWLS in tally.findings:
+            tally.findings &= ~Finding.CRAWLS
+            if state.violation() > self._tol:
+                through_smaller_boxes(gram, state, limits, tally)
+                descend(gram, state, self._tol, limits, tally, self._observe)
+
     def _is_spent(self) -> bool:
-        return self._tally.steps >= self._limits.max_steps or self._limits.is_late()
+        return self._limits.are_spent(self._tally.steps)
 
     def _noise(self, gram: Gram) -> float:
         return self._state.noise(EPSILON, gram.diagonal())
@@ -156,13 +176,13 @@ class _Run:
     def _rescore(self, gram: Gram) -> None:
         everything = np.arange(len(self._state.qp))
         self._state.score = self._state.exact_scores(everything, gram, self._limits.last_moment)
-        self._inherited_error = 0.0
+        self.doubt[:] = 0
 
     def _observe(self, violation: float) -> None:
         """Report each round, and certify ever fewer, so that a long fit has a short history."""
         self._limits.watch(violation)
         if self._rounds >= self._next_record:
             self._next_record = 1 + self._rounds * 4 // 3
-            now = assess(self._state.qp, self._state.beta, self._state.score)
+            now = assess(self._state.qp, self._state.beta, self._state.score, self.doubt)
             self.history.append(now.certificate(False, self._tally.steps))
         self._rounds += 1

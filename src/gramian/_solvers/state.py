@@ -46,6 +46,18 @@ class State:
         rises = (self.beta < self.qp.upper) & (self.score + margin >= bottom)
         return rises | (self.beta > self.qp.lower) & (self.score - margin <= top)
 
+    def urges(self) -> Floats:
+        """How far each score is from its group's level, in a direction that the variable can go.
+
+        Positive for a violator, at least zero for a free variable, and otherwise negative.
+        """
+        excess, free = self.score.copy(), self.free()
+        for group in self.groups() if self.qp.fixed_sums else ():
+            known = excess[group][free[group]] if free[group].any() else self.extremes(group)
+            excess[group] -= np.mean(known) if np.isfinite(known).all() else 0
+        rising = np.where(self.beta < self.qp.upper, excess, -np.inf)
+        return np.maximum(rising, np.where(self.beta > self.qp.lower, -excess, -np.inf))
+
     def choose_violators(self, count: int, chosen: Mask) -> None:
         """Add up to `count` variables to `chosen`: the worst on each side of each group."""
         each = max(1, count // (2 * self.qp.groups))
@@ -64,6 +76,18 @@ class State:
         self.score -= fitted[self.qp.rows]
         self.score[variables] -= self.qp.ridge[variables] * change
         self.beta[variables] = to
+
+    def adopt(self, variables: Indices, part: "State", gram: Gram, deadline: float) -> None:
+        """As `move`, to a solved part whose own scores need no computing."""
+        others = np.ones(len(self.qp), bool)
+        others[variables] = False
+        needed = np.zeros(len(gram), bool)
+        needed[self.qp.rows[others]] = True
+        fitted, change = np.zeros(len(gram)), part.beta - self.beta[variables]
+        rows = np.flatnonzero(needed)
+        fitted[rows] = gram.product_on(rows, *self._by_row(variables, change), deadline)
+        self.score -= fitted[self.qp.rows]
+        self.beta[variables], self.score[variables] = part.beta, part.score
 
     def exact_scores(self, variables: Indices, gram: Gram, deadline: float = math.inf) -> Floats:
         """These variables' scores, from scratch and in float64."""

@@ -1,49 +1,83 @@
-"""Chooses the variables of each round."""
+"""Chooses the variables of each block."""
+
+import math
 
 import numpy as np
 
+from gramian._gram.gram import Gram
 from gramian._solvers.state import State
-from gramian._types import Indices
-import os
-
-
-def E(name, default):
-    return type(default)(os.environ.get(name, default))
-
+from gramian._types import Indices, Mask
 
 # A problem of up to this many variables is solved as one block.
-WHOLE_BLOCK = 1200
-# Larger blocks bring no clear gain, and smaller ones need more rounds.
-BLOCK = E("BLOCK", 1024)
-# The first rounds know little, and many problems need few support vectors.
-FEWEST_NEWCOMERS = 64
-KEEP = E("KEEP", 512)
-GROW = E("GROW", 1.5)
+WHOLE_BLOCK = 1600
+# Larger blocks bring no clear gain, and smaller ones need more rounds. Half is for newcomers.
+BLOCK, MOST_KEPT = 1024, 512
+# A block has room for this many newcomers for each variable that last moved, and at least this many.
+GROWTH, FEWEST_NEWCOMERS = 1.5, 64
+# More candidates make better steps, so a block may also grow until it holds this share of the
+# kernel values that the update of the scores takes. That update costs at least one vector of columns.
+BLOCK_SHARE, NARROWEST_UPDATE = 0.2, 32
+# A neighbourhood's size, and the violators from anywhere that join it.
+NEIGHBOURS, OUTSIDERS = 768, 128
+# Every so many rounds try the way of choosing that last did worse.
+ROUNDS_BETWEEN_TRIALS = 3
 
 
 class WorkingSet:
-    """The last round's free variables, and the worst violators on each side."""
+    """Two ways to choose, used according to the progress that each has lately made.
 
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._kept = np.empty(0, np.int64)
-        self._rounds_in_set = np.zeros(len(state.qp), np.int64)
-        self._newcomers = FEWEST_NEWCOMERS
+    One takes the last block's free variables and the worst violators. The other takes the rows most
+    like the worst violator, which resolves their strong coupling at once. It is tried when the free
+    variables no longer fit in a block.
+    """
+
+    def __init__(self, state: State, gram: Gram) -> None:
+        self._state, self._gram = state, gram
+        self._age = np.zeros(len(state.qp), np.int64)
+        self._rates = {False: 0.0, True: 0.0}
+        self._is_local, self._rounds = False, 0
+        self.restart()
+
+    def restart(self) -> None:
+        """Take up a point that was reached by other means."""
+        free = np.flatnonzero(self._state.free())
+        self._kept = free[:: len(free) // MOST_KEPT + 1]
+        self._size = len(self._kept) + max(FEWEST_NEWCOMERS, len(free))
 
     def choose(self) -> Indices:
-        if len(self._state.qp) <= WHOLE_BLOCK:
-            return np.arange(len(self._state.qp))
+        self._rounds += 1
+        on_trial = self._rounds % ROUNDS_BETWEEN_TRIALS == 0
+        crowded = np.count_nonzero(self._state.free()) > NEIGHBOURS
+        self._is_local = crowded and (self._rates[True] > self._rates[False]) != on_trial
         chosen = np.zeros(len(self._state.qp), bool)
-        chosen[self._kept] = True
-        self._state.choose_violators(self._newcomers, chosen)
+        if self._is_local:
+            self._add_neighbourhood(chosen)
+            self._state.choose_violators(OUTSIDERS, chosen)
+        else:
+            chosen[self._kept] = True
+            self._state.choose_violators(min(self._size, BLOCK) - len(self._kept), chosen)
         return np.flatnonzero(chosen)
 
-    def note(self, variables: Indices, solved: State, moved: int) -> None:
-        """Learn from a round in which `moved` of these variables changed."""
+    def learn(self, variables: Indices, solved: State, steps: int) -> None:
+        """Hear how the chosen variables were solved, before the state takes the step."""
+        change = solved.beta - self._state.beta[variables]
+        moved, size = int(np.count_nonzero(change)), len(variables)
+        gain = (change * (solved.score + self._state.score[variables])).sum() / 2
+        update = (moved + NARROWEST_UPDATE) * len(self._gram)
+        self._rates[self._is_local] = gain / (size * (size + steps) + update / 2)
+        if self._is_local:
+            return
         free = variables[solved.free()]
-        kept = free[np.argsort(self._rounds_in_set[free], kind="stable")[:KEEP]]
-        rounds = self._rounds_in_set[kept] + 1
-        self._rounds_in_set[variables] = 0
-        self._rounds_in_set[kept] = rounds
-        self._kept = kept
-        self._newcomers = min(BLOCK - len(kept), max(FEWEST_NEWCOMERS, int(GROW * moved)))
+        self._kept = free[np.argsort(self._age[free], kind="stable")[:MOST_KEPT]]
+        ages = self._age[self._kept] + 1
+        self._age[variables] = 0
+        self._age[self._kept] = ages
+        wanted = len(self._kept) + max(FEWEST_NEWCOMERS, GROWTH * moved)
+        self._size = int(max(wanted, math.sqrt(BLOCK_SHARE * update)))
+
+    def _add_neighbourhood(self, chosen: Mask) -> None:
+        urges, rows = self._state.urges(), self._state.qp.rows
+        willing = np.flatnonzero(urges >= 0)
+        likeness = self._gram.product(rows[[urges.argmax()]], np.ones(1))[rows[willing]]
+        count = min(NEIGHBOURS, len(willing))
+        chosen[willing[np.argpartition(likeness, -count)[-count:]]] = True

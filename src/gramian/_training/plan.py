@@ -2,76 +2,100 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from gramian._expansion import pair_index
+from gramian._solvers.batch import Piece
 from gramian._solvers.working_set import WHOLE_BLOCK
 from gramian._types import Indices
 
-# Small classes are gathered into bands of up to this many rows. A batch covers two bands.
-BAND_ROWS = 768
+# Small classes are gathered into bands of up to this many rows. A block covers two bands.
+BAND_ROWS = 384
+# A batch of this many variables hides the cost of Python, and its arrays stay in cache.
+BATCH_VARIABLES = 1 << 15
 
 
 @dataclass(frozen=True)
 class Job:
-    """Problems that share one Gram. The arrays with an entry for each member run side by side."""
+    """Problems that are solved together."""
 
-    #: The rows of the data that the Gram covers.
+    #: For each member of a problem, its row of the data…
     rows: Indices
-    #: For each member of a problem, its row of that Gram…
-    members: Indices
     #: …and its row in the table of coefficients.
     slots: Indices
     #: Cuts the members into sides: each problem's first class, then its second.
     edges: Indices
     #: Each problem's place among the outputs.
     outputs: Indices
-    is_batch: bool = False
+    #: Empty for a single problem, which takes the full solver.
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: Largest first, so that the threads end together.
+    jobs: list[Job]
+    #: The rows of each band that a `Piece` names.
+    bands: list[Indices]
 
     @classmethod
-    def single(cls, count: int) -> "Job":
-        """The one problem of a fit without classes."""
+    def without_classes(cls, count: int) -> Self:
         rows = np.arange(count)
-        return cls(rows, rows, np.zeros_like(rows), np.array([0, count, count]), rows[:1])
+        return cls([Job(rows, np.zeros_like(rows), np.array([0, count, count]), rows[:1], [])], [])
+
+    @classmethod
+    def for_pairs(cls, labels: Indices) -> Self:
+        """Covers every pair of the classes 0, 1, …"""
+        classes = _Classes(labels)
+        pairs = np.column_stack(np.triu_indices(len(classes.sizes), 1))
+        rows = classes.sizes[pairs].sum(axis=1)
+        # Two classes alone take the full solver, whose rounds give the history its course.
+        small = (rows <= WHOLE_BLOCK) & (len(pairs) > 1)
+        large = pairs[~small][np.argsort(-rows[~small], kind="stable")]
+        band_of = _bands(classes.sizes, np.unique(pairs[small]))
+        jobs = [classes.job(pair[None], []) for pair in large]
+        jobs += _batches(classes, pairs[small], band_of) if small.any() else []
+        return cls(jobs, [np.flatnonzero(band_of[labels] == b) for b in range(band_of.max() + 1)])
 
 
-def pair_jobs(labels: Indices) -> list[Job]:
-    """Jobs that cover every pair of the classes 0, 1, …, largest first so that threads end together."""
-    sizes = np.bincount(labels)
-    rows_of = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    jobs = []
-    for one, other in itertools.combinations_with_replacement(_bands(sizes), 2):
-        classes = np.union1d(one, other)
-        first, second = (side.ravel() for side in np.meshgrid(one, other, indexing="ij"))
-        if one is other:
-            first, second = first[first < second], second[first < second]
-        if len(first):
-            pairs = np.sort(np.c_[first, second], axis=1)
-            jobs.append(_job(np.concatenate([rows_of[c] for c in classes]), classes, pairs, sizes))
-    return sorted(jobs, key=lambda job: -len(job.rows))
+class _Classes:
+    def __init__(self, labels: Indices) -> None:
+        self.sizes = np.bincount(labels)
+        self._rows = np.argsort(labels, kind="stable")
+        self._starts = np.cumsum(self.sizes) - self.sizes
+
+    def job(self, pairs: Indices, pieces: list[Piece]) -> Job:
+        lengths = self.sizes[pairs.ravel()]
+        edges = np.r_[0, np.cumsum(lengths)]
+        places = np.arange(edges[-1]) + np.repeat(self._starts[pairs.ravel()] - edges[:-1], lengths)
+        slots = np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), lengths)
+        outputs = pair_index(pairs[:, 0], pairs[:, 1], len(self.sizes))
+        return Job(self._rows[places], slots, edges, outputs, pieces)
 
 
-def _bands(sizes: Indices) -> list[Indices]:
-    bands: list[list[int]] = [[]]
-    filled = 0
-    for label in np.argsort(sizes, kind="stable"):
-        if bands[-1] and filled + sizes[label] > BAND_ROWS:
-            bands.append([])
-            filled = 0
-        bands[-1].append(label)
+def _bands(sizes: Indices, small_classes: Indices) -> Indices:
+    """Each class's band, or −1 where it has none."""
+    band_of, band, filled = np.full(len(sizes), -1), -1, BAND_ROWS
+    for label in small_classes:
+        if filled + sizes[label] > BAND_ROWS:
+            band, filled = band + 1, 0
+        band_of[label] = band
         filled += sizes[label]
-    return [np.array(band) for band in bands]
+    return band_of
 
 
-def _job(rows: Indices, classes: Indices, pairs: Indices, sizes: Indices) -> Job:
-    offsets = np.zeros_like(sizes)
-    offsets[classes] = np.cumsum(sizes[classes]) - sizes[classes]
-    lengths = sizes[pairs.ravel()]
-    edges = np.r_[0, np.cumsum(lengths)]
-    members = np.arange(edges[-1]) + np.repeat(offsets[pairs.ravel()] - edges[:-1], lengths)
-    slots = np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), lengths)
-    outputs = pair_index(pairs[:, 0], pairs[:, 1], len(sizes))
-    # Two classes alone take the full solver, whose rounds give the history its course.
-    is_batch = len(sizes) > 2 and (len(pairs) > 1 or len(rows) <= max(WHOLE_BLOCK, 2 * BAND_ROWS))
-    return Job(rows, members, slots, edges, outputs, is_batch)
+def _batches(classes: _Classes, pairs: Indices, band_of: Indices) -> list[Job]:
+    pairs = pairs[np.lexsort(band_of[pairs].T[::-1])]
+    bands, variables = band_of[pairs], np.cumsum(np.r_[0, classes.sizes[pairs].sum(axis=1)])
+    starts = np.r_[0, 1 + np.flatnonzero((bands[1:] != bands[:-1]).any(axis=1)), len(pairs)]
+    jobs = []
+    for _, same_batch in itertools.groupby(
+        itertools.pairwise(starts.tolist()), lambda span: variables[span[0]] // BATCH_VARIABLES
+    ):
+        spans = list(same_batch)
+        first, last = spans[0][0], spans[-1][1]
+        pieces = [Piece(slice(a - first, b - first), *bands[a].tolist()) for a, b in spans]
+        jobs.append(classes.job(pairs[first:last], pieces))
+    return jobs

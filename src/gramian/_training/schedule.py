@@ -1,12 +1,13 @@
 """Runs a fit's jobs on its threads, within its time, and reports their progress."""
 
+import contextlib
 import math
 import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gramian._gram.gram import Gram
+from gramian._gram.bands import Bands
 from gramian._progress import Progress
 from gramian._solvers.limits import Limits, Stop
 from gramian._training.plan import Job
@@ -17,9 +18,9 @@ from gramian._types import Floats, Indices
 
 @dataclass(frozen=True)
 class Problem:
-    """What all jobs share. Arrays have one entry for each row of the Gram."""
+    """What all jobs share. Arrays have one entry for each row of the data."""
 
-    gram: Gram
+    bands: Bands
     formulation: Formulation
     y: Floats
     weights: Floats
@@ -32,8 +33,8 @@ def run_jobs(
     problem: Problem, jobs: list[Job], settings: Settings, limits: Limits
 ) -> list[Outcome]:
     """Under a deadline each job first gets a fair share of the time, so that none goes without."""
-    workers = problem.gram.workers
-    meter = _Meter([len(job.members) for job in jobs], settings.tol, settings.progress)
+    workers = problem.bands.gram.workers
+    meter = _Meter([len(job.rows) for job in jobs], settings.tol, settings.progress)
     outcomes: dict[int, Outcome] = {}
     waiting = list(range(len(jobs)))
 
@@ -55,10 +56,12 @@ def run_jobs(
 def _run(
     problem: Problem, job: Job, tol: float, limits: Limits, resumed: Outcome | None
 ) -> Outcome:
-    rows, gram = job.rows[job.members], problem.gram.subset(job.rows)
+    rows = job.rows
     guess = None if problem.guess is None else problem.guess[job.slots, rows]
-    with gram.cached(wanted=not job.is_batch) as cached:
-        task = Task(job, cached, problem.formulation, problem.y[rows], problem.weights[rows], tol)
+    with contextlib.ExitStack() as leases:
+        own = None if job.pieces else leases.enter_context(problem.bands.gram.subset(rows).cached())
+        source = problem.bands if own is None else own
+        task = Task(job, source, problem.formulation, problem.y[rows], problem.weights[rows], tol)
         outcome = task.solve(limits, guess, resumed)
         if problem.folds is None:
             return outcome

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian._expansion import Expansion
+from gramian._gram.bands import Bands
 from gramian._gram.gram import Gram, StoredGram
 from gramian._gram.memory import Memory
 from gramian._gram.tiled import telling_sample, tiled_gram
@@ -17,11 +18,11 @@ from gramian._solvers.certificate import side_by_side
 from gramian._solvers.limits import Limits, Stop
 from gramian._training import probability
 from gramian._training.machine import Machine, Report
-from gramian._training.plan import Job, pair_jobs
+from gramian._training.plan import Job, Plan
 from gramian._training.schedule import Problem, run_jobs
 from gramian._training.settings import Formulation, Settings
 from gramian._training.task import Outcome
-from gramian._types import Floats, Matrix
+from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
 
 # Fits up to this size go on to the exact optimum, which costs them a few milliseconds. A weight
@@ -66,10 +67,11 @@ def train(
     kept = np.flatnonzero(weights > 0)
     y, weights = y[kept], weights[kept]
     labels = y.astype(np.int64) if formulation.classifies else np.zeros(len(y), np.int64)
-    jobs = pair_jobs(labels) if formulation.classifies else [Job.single(len(y))]
+    plan = Plan.for_pairs(labels) if formulation.classifies else Plan.without_classes(len(y))
+    jobs = plan.jobs
     seed = settings.probability_seed
     problem = Problem(
-        _gram(X, kept, kernel, settings, len(jobs)),
+        _bands(X, kept, kernel, settings, plan),
         formulation,
         y.astype(float),
         weights if class_weights is None else weights * class_weights[labels],
@@ -105,22 +107,22 @@ def train(
     machine = Machine(expansion, kept[support], counts)
     if seed is not None:
         machine = _calibrated(machine, results, problem, weights)
-    return machine, results.report(_is_indefinite(kernel, problem.gram))
+    return machine, results.report(_is_indefinite(kernel, problem.bands.gram))
 
 
-def _gram(
-    X: Matrix, kept: NDArray[Any], kernel: Kernel | None, settings: Settings, jobs: int
-) -> Gram:
-    workers = Workers(settings.n_jobs)
+def _bands(
+    X: Matrix, kept: Indices, kernel: Kernel | None, settings: Settings, plan: Plan
+) -> Bands:
+    workers, large = Workers(settings.n_jobs), sum(not job.pieces for job in plan.jobs)
+    memory = Memory(settings.cache_size, min(large, workers.threads) if large > 1 else 1)
     if kernel is None:
-        return StoredGram(np.asarray(X), workers, kept)
+        return Bands(StoredGram(np.asarray(X), workers, kept), plan.bands, memory.shared)
     points = X if len(kept) == X.shape[0] else X[kept]
-    memory = Memory(settings.cache_size, min(jobs, workers.threads) if jobs > 1 else 1)
     gram = tiled_gram(kernel._bind(points, points), workers, memory, settings.precision == "double")
     # The solver squares kernel values.
     if not np.abs(gram.diagonal()).max() < math.sqrt(np.finfo(float).max):
         raise ValueError(OVERFLOW)
-    return gram
+    return Bands(gram, plan.bands, memory.shared)
 
 
 def _is_indefinite(kernel: Kernel | None, gram: Gram) -> bool:
@@ -147,7 +149,7 @@ class _Results:
     def table(self, slots: int, rows: int) -> Floats:
         table = np.zeros((slots, rows))
         for job, outcome in zip(self.jobs, self.outcomes, strict=True):
-            table[job.slots, job.rows[job.members]] = outcome.coefficients
+            table[job.slots, job.rows] = outcome.coefficients
         return table
 
     def float32_error(self) -> float:
@@ -178,7 +180,7 @@ def _calibrated(machine: Machine, results: _Results, problem: Problem, weights: 
     if not problem.formulation.classifies:
         return replace(machine, residual_scale=probability.laplace_scale(problem.y - held_out[0]))
     sigmoids = [
-        probability.fit_sigmoids(values, weights[job.rows[job.members]], job.edges)
+        probability.fit_sigmoids(values, weights[job.rows], job.edges)
         for job, values in zip(results.jobs, held_out, strict=True)
     ]
     return replace(machine, sigmoids=results.by_output(sigmoids))

@@ -1,10 +1,14 @@
 """One job's problems: their QP, its solution, and what that means for the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from gramian._gram.bands import Bands
 from gramian._gram.gram import Gram
+from gramian._gram.tiled import telling_sample
 from gramian._solvers import formulations
 from gramian._solvers.batch import Batch
 from gramian._solvers.certificate import Certificate
@@ -22,8 +26,13 @@ from gramian._types import Floats, Indices
 # down, but only this far: a margin can be zero.
 LEAST_TOL_SHARE = 1e-3
 MAX_TIGHTENINGS = 4
+SAMPLE_ROWS = 24
+# Rows that are all alike must not ask for more digits than float64 has.
+LEAST_CONTRAST = 1e-10
 # A one-class boundary moves out by this share, so that rounding cannot expel the rows on it.
 BOUNDARY_SLACK = 1e-11
+
+Solver = Callable[[QP, Floats, Limits, Solution, Floats], Solution]
 
 
 @dataclass(frozen=True)
@@ -52,11 +61,23 @@ class Task:
     """`y` and `weights` have one entry for each of the job's members."""
 
     def __init__(
-        self, job: Job, gram: Gram, formulation: Formulation, y: Floats, weights: Floats, tol: float
+        self,
+        job: Job,
+        source: Gram | Bands,
+        formulation: Formulation,
+        y: Floats,
+        weights: Floats,
+        tol: float,
     ) -> None:
-        self._job, self._gram, self._form = job, gram, formulation
+        """`source` is the Gram of a single problem's own rows, or the bands of all rows."""
+        self._job, self._form = job, formulation
         self._y, self._weights, self._tol = y, weights, tol
-        self._batch = Batch(gram)
+        if isinstance(source, Bands):
+            self._gram, self._rows = source.gram, job.rows
+            self._solver: Solver = Batch(source, job.pieces).solve
+        else:
+            self._gram, self._rows = source, np.arange(len(job.rows))
+            self._solver = lambda qp, tol, *rest: solve(source, qp, float(tol[0]), *rest)
 
     def solve(self, limits: Limits, guess: Floats | None, resumed: Outcome | None) -> Outcome:
         qp = self._qp(self._weights)
@@ -90,9 +111,9 @@ class Task:
         cost = np.multiply(form.C, weights, out=np.zeros(len(weights)), where=weights > 0)
         match form.kind:
             case "c_svc":
-                return formulations.soft_margin(job.members, job.edges, cost)
+                return formulations.soft_margin(self._rows, job.edges, cost)
             case "nu_svc":
-                return formulations.nu_margin(job.members, job.edges, weights, form.nu)
+                return formulations.nu_margin(self._rows, job.edges, weights, form.nu)
             case "epsilon_svr":
                 return formulations.epsilon_tube(self._y, cost, form.epsilon)
             case "nu_svr":
@@ -110,26 +131,34 @@ class Task:
         return beta * min(1, (qp.upper - qp.lower).max() / max(np.abs(beta).max(), EPSILON))
 
     def _solve(self, qp: QP, limits: Limits, start: Solution, beta: Floats) -> Outcome:
-        # A one-class problem's scores are no larger than its sum.
-        scale = min(1, qp.sums.max()) if self._form.kind == "one_class" else 1
-        tol = np.full(qp.problems, self._tol * scale)
+        scale = np.ones(qp.problems)
+        if self._form.kind in ("one_class", "nu_svc"):
+            # With no linear term to set their size, these scores can all be smaller than `tol`.
+            scale = np.minimum(scale, qp.sums[:, 0] * self._contrast)
+        tol = self._tol * scale
         for _ in range(MAX_TIGHTENINGS):
-            if self._job.is_batch:
-                solution = self._batch.solve(qp, tol, limits, start, beta)
-            else:
-                solution = solve(self._gram, qp, float(tol[0]), limits, start, beta)
+            solution = self._solver(qp, tol, limits, start, beta)
             outcome = self._interpret(qp, solution)
             if self._form.kind != "nu_svc" or outcome.stop:
                 break
-            wanted = self._tol * np.clip(-outcome.widths, LEAST_TOL_SHARE, 1)
+            wanted = self._tol * np.clip(-outcome.widths, LEAST_TOL_SHARE * scale, 1)
             if (outcome.optimality.violation <= wanted).all():
                 break
             start, beta, tol = solution, solution.beta, 0.9 * wanted
         return self._with_unit_margin(qp, outcome) if self._form.kind == "nu_svc" else outcome
 
+    @cached_property
+    def _contrast(self) -> float:
+        """The mean of k(x, x) − k(x, z) on a sample, up to 1."""
+        diagonal = self._gram.diagonal()
+        rows = telling_sample(diagonal, SAMPLE_ROWS)
+        means = self._gram.exact_product(rows, rows, np.full(len(rows), 1 / len(rows)))
+        least = LEAST_CONTRAST * np.abs(diagonal[rows]).mean()
+        return float(min(1, max(abs((diagonal[rows] - means).mean()), least)))
+
     def _interpret(self, qp: QP, solution: Solution) -> Outcome:
-        optimality = assess(qp, solution.beta, solution.score)
-        levels, members = optimality.levels, len(self._job.members)
+        optimality = assess(qp, solution.beta, solution.score, solution.doubt)
+        levels, members = optimality.levels, len(self._rows)
         intercepts, widths = levels.mean(axis=1), (levels[:, 0] - levels[:, -1]) / 2
         coefficients = solution.beta.reshape(-1, members).sum(axis=0)
         reach = (qp.upper - qp.lower)[:members]
@@ -170,4 +199,4 @@ class Task:
         fitted = -qp.linear - outcome.solution.score
         if self._form.kind == "nu_svc":
             fitted /= qp.spread_by_problem(outcome.widths)
-        return (fitted + qp.spread_by_problem(outcome.intercepts))[: len(self._job.members)]
+        return (fitted + qp.spread_by_problem(outcome.intercepts))[: len(self._rows)]
