@@ -1,0 +1,24 @@
+import numpy as np
+
+from gramian._gram.memory import Memory
+
+
+def test_nested_leases_do_not_overlap_and_stay_within_the_limit():
+    memory = Memory(1)
+    with memory.lease(10**9) as outer, memory.lease(10**9) as inner:
+        assert len(inner) > 0
+        assert len(outer) + len(inner) <= 2**20
+        assert not np.shares_memory(outer, inner)
+
+
+def test_threads_share_the_limit():
+    with Memory(1, users=4).lease(10**9) as lease:
+        assert 0 < len(lease) <= 2**20 / 4
+
+
+def test_a_returned_lease_is_used_again():
+    memory = Memory(None)
+    with memory.lease(5000) as first:
+        assert len(first) >= 5000
+    with memory.lease(5000) as second:
+        assert np.shares_memory(first, second)

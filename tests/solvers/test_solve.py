@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from gramian._gram.gram import StoredGram
+from gramian._gram.memory import Memory
+from gramian._gram.tiled import tiled_gram
+from gramian._gram.workers import Workers
+from gramian._solvers.limits import Limits, Stop
+from gramian._solvers.optimality import assess
+from gramian._solvers.solve import Solution, solve
+from gramian.kernels import Gaussian
+from tests.solvers.programmes import minimum, objective, random_qp, scores, violation
+
+FORMS = [
+    {},
+    {"shared": True},
+    {"ridge": 0.1},
+    {"ridge": 0.5, "unbounded": True},
+    {"ridge": 0.5, "unbounded": True, "shared": True},
+]
+every_form = pytest.mark.parametrize("form", FORMS, ids=str)
+any_sums = pytest.mark.parametrize("sums", [0, 1, 2])
+
+
+def solved(gram, qp, tol, **limits):
+    start = qp.feasible(np.zeros(len(qp)))
+    return solve(gram, qp, tol, Limits(**limits), Solution.at_zero(qp), start)
+
+
+@every_form
+@any_sums
+@pytest.mark.parametrize("polish", [False, True])
+def test_a_general_qp_reaches_clarabels_minimum(sums, form, polish):
+    for seed, size in enumerate([4, 31, 90]):
+        _, K, qp = random_qp(size, sums, seed=seed, **form)
+        solution = solved(StoredGram(K, Workers(1)), qp, 1e-3 if polish else 1e-7, polish=polish)
+        assert solution.stops.tolist() == [Stop.CONVERGED]
+        assert violation(K, qp, solution.beta) <= 1e-7
+        assert objective(K, qp, solution.beta) == pytest.approx(minimum(K, qp), abs=1e-7)
+
+
+@every_form
+@any_sums
+def test_an_unfinished_point_is_assessed_with_bounds_that_hold(sums, form):
+    _, K, qp = random_qp(40, sums, **form)
+    best = -minimum(K, qp)
+    for steps in (0, 5, 50):
+        solution = solved(StoredGram(K, Workers(1)), qp, 1e-9, max_steps=steps)
+        found = assess(qp, solution.beta, solution.score)
+        assert (solution.stops[0], solution.steps[0]) == (Stop.MAX_ITER, steps)
+        assert found.dual[0] == pytest.approx(-objective(K, qp, solution.beta))
+        assert found.dual[0] <= best <= found.primal[0] < np.inf
+        assert found.violation[0] == pytest.approx(violation(K, qp, solution.beta))
+
+
+@pytest.mark.parametrize("form", FORMS[1::2], ids=str)
+@any_sums
+def test_a_qp_too_large_for_one_block_is_solved_in_rounds(sums, form):
+    X, K, qp = random_qp(2400 if "shared" in form else 1600, sums, **form)
+    gram = tiled_gram(Gaussian(0.5)._bind(X, X), Workers(2), Memory(None), False)
+    solution = solved(gram, qp, 1e-3)
+    assert solution.stops.tolist() == [Stop.CONVERGED]
+    assert violation(K, qp, solution.beta) <= 1e-3
+    np.testing.assert_allclose(solution.score, scores(K, qp, solution.beta), atol=1e-3)
+
+
+@any_sums
+def test_a_qp_without_a_minimum_is_reported(sums):
+    _, K, qp = random_qp(48, sums, unbounded=True, shared=True)
+    qp.lower[:], qp.upper[:] = -np.inf, np.inf
+    assert solved(StoredGram(K, Workers(1)), qp, 1e-3).stops.tolist() == [Stop.UNBOUNDED]
+
+
+@any_sums
+@pytest.mark.parametrize("unbounded", [False, True])
+def test_any_guess_is_made_feasible(sums, unbounded):
+    for seed in range(20):
+        _, K, qp = random_qp(25, sums, unbounded=unbounded, seed=seed)
+        beta = qp.feasible(np.random.default_rng(seed).normal(size=25) * 10.0 ** (seed % 4 - 1))
+        assert np.isfinite(violation(K, qp, beta))
+        np.testing.assert_allclose(qp.feasible(beta), beta, atol=1e-9)

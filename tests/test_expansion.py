@@ -1,0 +1,77 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from gramian._expansion import Expansion, pair_index
+from gramian.kernels import Gaussian, Linear, Polynomial
+
+KERNELS = [
+    (Linear(), lambda X, Z: X @ Z.T),
+    (Polynomial(3, 0.1, 1), lambda X, Z: (0.1 * X @ Z.T + 1) ** 3),
+    (Gaussian(0.05), lambda X, Z: np.exp(-0.05 * np.square(X[:, None] - Z).sum(axis=2))),
+]
+STORAGES = [np.asarray, sparse.csr_array]
+
+
+def parts(density=0.1):
+    """Points, 150 centres, three rows of coefficients and six intercepts."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(190, 70)) * (rng.random((190, 70)) < density)
+    return points[:40], points[40:], rng.normal(size=(3, 150)), rng.normal(size=6)
+
+
+@pytest.mark.parametrize(("kernel", "formula"), KERNELS)
+@pytest.mark.parametrize(("given", "held"), list(itertools.product(STORAGES, repeat=2)))
+def test_each_output_is_a_weighted_sum_of_kernel_values(kernel, formula, given, held):
+    X, Z, coefficients, intercepts = parts()
+    found = Expansion(kernel, held(Z), coefficients, intercepts[:3])(given(X))
+    np.testing.assert_allclose(found, formula(X, Z) @ coefficients.T + intercepts[:3], atol=1e-11)
+
+
+@pytest.mark.parametrize(("kernel", "formula"), [*KERNELS, (None, KERNELS[2][1])])
+@pytest.mark.parametrize("sizes", [[20, 1, 100, 29], [0, 75, 75, 0]])
+def test_pairs_of_classes_read_libsvms_table(kernel, formula, sizes):
+    X, Z, table, intercepts = parts()
+    K, owner = formula(X, Z), np.repeat(range(4), sizes)
+    wanted = [
+        K @ (table[j - 1] * (owner == i) + table[i] * (owner == j))
+        for i, j in itertools.combinations(range(4), 2)
+    ]
+    expansion = Expansion(kernel, Z, table, intercepts, class_sizes=np.array(sizes))
+    found = expansion(X if kernel else K)
+    np.testing.assert_allclose(found, np.transpose(wanted) + intercepts, atol=1e-11)
+
+
+@pytest.mark.parametrize("kernel", [kernel for kernel, _ in KERNELS], ids=repr)
+@pytest.mark.parametrize("density", [0.1, 1])
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_rows_bits_depend_on_neither_batch_nor_threads(kernel, density, storage, exact):
+    X, Z, coefficients, intercepts = parts(density)
+    X[-1] *= 1e4
+    expansion = Expansion(kernel, storage(Z), coefficients, intercepts[:3], exact)
+    together = expansion(storage(np.tile(X, (30, 1))), n_jobs=3)[:40]
+    apart = [expansion(storage(X[[row]]), n_jobs=1)[0] for row in range(0, 40, 3)]
+    np.testing.assert_array_equal(together[::3], apart)
+
+
+def test_chunks_are_reduced_and_joined_in_order(monkeypatch):
+    X, Z, coefficients, intercepts = parts()
+    expansion = Expansion(Gaussian(0.05), Z, coefficients, intercepts[:3])
+    whole = expansion(X)
+    monkeypatch.setattr("gramian._expansion.CHUNK_VALUES", 500)
+    np.testing.assert_array_equal(expansion(X, then=lambda values: values[:, 1]), whole[:, 1])
+
+
+def test_a_row_too_large_for_float32_is_computed_in_float64_or_named():
+    cube = Expansion(Polynomial(3, 1, 0), np.ones((1, 1)), np.ones((1, 1)), np.zeros(1), False)
+    np.testing.assert_allclose(cube(np.array([[2], [1e20]])), [[8], [1e60]])
+    with pytest.raises(ValueError, match="overflows at row 1"):
+        cube(np.array([[2], [1e200]]))
+
+
+def test_pairs_are_numbered_in_libsvms_order():
+    first, second = np.triu_indices(7, 1)
+    assert pair_index(second, first, 7).tolist() == list(range(21))
