@@ -25,10 +25,14 @@ SECONDS_TO_REPEAT = 1.0
 
 def measure(data: Path) -> list[Comparison]:
     X, labels = read_libsvm(data / "news20.xz")
+    few, signal_of_8 = correlated(200, 40, 0.9, used=8)
+    noise = np.random.default_rng(1).normal(size=len(few))
     return [
         *lasso("Lasso on news20", sparse.csc_matrix(X), np.where(labels == 1, 1.0, -1.0)),
         *lasso("Lasso on dense 1,000 × 10,000", *correlated(1000, 10_000, 0.7, used=200)),
-        best_subset(*correlated(200, 40, 0.9, used=8), k=8),
+        best_subset("8 matter", few, signal_of_8, k=8),
+        best_subset("none matter", few, noise, k=8),
+        best_subset("all matter equally", few, few.sum(axis=1) + noise, k=8),
     ]
 
 
@@ -51,7 +55,7 @@ def lasso(work: str, X: Any, y: Any) -> list[Comparison]:
         import skglm
 
         # Its tolerance is on the gradient, whose scale is alpha. A first fit compiles it.
-        peers["skglm"] = lambda tol: skglm.Lasso(alpha, tol=300 * tol * alpha)
+        peers["skglm"] = lambda tol: skglm.Lasso(alpha, tol=120 * tol * alpha)
         fitted(peers["skglm"](GAP), X[:, :20], y)
     comparisons = []
     for peer, make in peers.items():
@@ -88,7 +92,7 @@ def relative_gap(model: Any, X: Any, y: Any) -> float:
     return float((primal - np.mean(theta * (y - theta / 2))) / y.var())
 
 
-def best_subset(X: Any, y: Any, k: int) -> Comparison:
+def best_subset(case: str, X: Any, y: Any, k: int) -> Comparison:
     """No peer is exact, so the other side is enumeration, estimated from a sample of subsets."""
     ours = fitted(model := gramian.BestSubset(k), X, y)
     X, y = X - X.mean(axis=0), y - y.mean()
@@ -97,5 +101,5 @@ def best_subset(X: Any, y: Any, k: int) -> Comparison:
     start = time.perf_counter()
     np.linalg.solve(gram[sample[:, :, None], sample[:, None]], pulls[sample, None])
     theirs = (time.perf_counter() - start) * math.comb(len(gram), k) / len(sample)
-    work = f"Best {k} of {len(gram)} correlated features"
+    work = f"Best {k} of {len(gram)} correlated features, where {case}"
     return Comparison(work, "enumeration (estimated)", ours, theirs, note=str(model.certificate_))

@@ -194,6 +194,17 @@ def test_a_bad_value_is_located(storage, value, message):
         Lasso().fit(storage(X), y)
 
 
+def test_a_target_whose_squares_underflow_is_refused():
+    X, y = sample()
+    with pytest.raises(ValueError, match="column 0 of y"):
+        Lasso(1e-171).fit(X, y * 1e-170)
+
+
+def test_more_features_than_memory_can_hold_are_refused_at_once():
+    with pytest.raises(ValueError, match="1,000,000,000,000 features"):
+        Lasso().fit(sparse.csr_array((2, 10**12)), [0, 1])
+
+
 def test_scikit_learns_estimator_checks_pass():
     results = check_estimator(Lasso(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50

@@ -74,9 +74,10 @@ def test_no_penalty_gives_a_size_that_lies_above_the_convex_hull():
 
 
 def test_forty_correlated_features_are_proven_from_few_of_their_77_million_subsets():
-    certificate = BestSubset(8).fit(*sample(200, 40)).certificate_
+    X, noise = sample(200, 40)[0], np.random.default_rng(1).normal(size=200)
+    certificate = BestSubset(8).fit(X, X[:, ::5].sum(axis=1) + 5 * noise).certificate_
     assert certificate.gap == 0
-    assert certificate.steps < 200_000
+    assert certificate.steps < 20_000
 
 
 def test_without_an_intercept_a_constant_is_a_feature_like_any_other():

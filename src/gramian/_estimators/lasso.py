@@ -106,7 +106,7 @@ class Lasso(LinearRegressor):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,10 +9,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gramian._estimators import inputs
+from gramian._gram.memory import machine_memory
 from gramian._types import Matrix
 
 #: float32 is kept, and anything else becomes float64.
 DTYPES = [np.float64, np.float32]
+# A fit holds about 16 vectors with a number for each feature, however sparse the data is.
+BYTES_PER_FEATURE = 128
 
 
 class LinearRegressor(RegressorMixin, BaseEstimator):
@@ -27,8 +30,19 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
         points: Matrix = validate_data(
             self, X, reset=fitting, accept_sparse=formats, dtype=DTYPES, ensure_all_finite=False
         )
+        if fitting:
+            _require_room(points.shape[1])
+            self._rows = points.shape[0]
         if isinstance(points, np.ndarray):
             inputs.require_finite(points, "X")
         elif not np.isfinite(points.data).all():
             inputs.require_finite(sparse.csr_array(points), "X")
         return points
+
+
+def _require_room(features: int) -> None:
+    if (needed := features * BYTES_PER_FEATURE) > machine_memory():
+        raise ValueError(
+            f"A linear model of {features:,} features needs about {needed / 2**30:,.0f} GB to fit, "
+            "which is more than this machine has. Leave out the empty columns."
+        )

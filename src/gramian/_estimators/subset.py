@@ -17,7 +17,11 @@ from gramian._solvers.design import regression
 from gramian._solvers.limits import Limits
 from gramian._solvers.subset import best_subset
 
-COUNT = number("a whole number of at least 0", lambda value: value >= 0, Integral)
+RULES = {
+    "k": number("a whole number of at least 0", lambda value: value >= 0, Integral) | NONE,
+    "lam": NON_NEGATIVE | NONE,
+    "fit_intercept": FLAG,
+}
 
 
 class BestSubset(LinearRegressor):
@@ -68,7 +72,7 @@ class BestSubset(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of its row."""
-        check_parameters(self, k=COUNT | NONE, lam=NON_NEGATIVE | NONE, fit_intercept=FLAG)
+        check_parameters(self, **RULES)
         if self.k is not None and self.lam is not None:
             raise ValueError(f"Give BestSubset k or lam, not both: k={self.k}, lam={self.lam}.")
         seconds = math.inf if self.max_time is None else self.max_time

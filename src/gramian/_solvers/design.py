@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,11 @@ from numpy.typing import NDArray
 from gramian._native import native
 from gramian._solvers.certificate import Certificate
 from gramian._types import Floats, Indices, Matrix
+
+# A Gram matrix with a unit diagonal and no eigenvalue under this loses at most 4 of 16 digits.
+WELL_CONDITIONED = 1e-4
+# Under this, a sum of squares may have lost its digits to underflow.
+LEAST_SQUARE = 1e-290
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Regression:
         columns, count = self.design.columns, len(self.design)
         if not isinstance(columns, np.ndarray) or columns.shape[1] <= count + len(self.targets):
             return self
-        factor = np.linalg.qr(np.vstack([columns, self.targets]).T, mode="r").T.copy()
+        factor = _triangle(np.vstack([columns, self.targets]))
         design = replace(self.design, columns=factor[:count], level=np.zeros(len(factor)))
         return replace(self, design=design, targets=factor[count:])
 
@@ -99,12 +105,8 @@ def regression(X: Matrix, Y: Floats, weights: Floats, intercept: bool) -> Regres
     with np.errstate(over="ignore", invalid="ignore"):
         design, feature_means = prepare(X, weights, intercept)
         targets, target_means = _dense(Y, weights, intercept)
-    for name, part in (("X", design), ("y", targets)):
-        if not np.isfinite(part.squared_norms).all():
-            raise ValueError(
-                f"The squares of column {np.isfinite(part.squared_norms).argmin()} of {name} "
-                "(counted from 0) overflow float64. Scale the data down."
-            )
+    _require_range(design, "X")
+    _require_range(targets, "y")
     return Regression(design, np.asarray(targets.columns), feature_means, target_means)
 
 
@@ -126,7 +128,7 @@ def _dense(X: Matrix, weights: Floats, intercept: bool) -> tuple[Design, Floats]
 def _sparse(X: Matrix, weights: Floats, intercept: bool) -> tuple[Design, Floats]:
     from scipy.sparse import csr_array
 
-    columns = csr_array(X.T, dtype=np.float64, copy=True)
+    columns: csr_array[Any] = csr_array(X.T).astype(np.float64)
     columns.sum_duplicates()
     values, starts = columns.data, columns.indptr.astype(np.int64)
     first, norms = np.zeros((2, X.shape[1]))
@@ -140,3 +142,25 @@ def _sparse(X: Matrix, weights: Floats, intercept: bool) -> tuple[Design, Floats
     native.squared_norms(values, starts, norms)
     design = Design(columns, level, shifts, np.maximum(norms - shifts**2, 0))
     return design, first + shifts / np.sqrt(weights.sum())
+
+
+def _require_range(design: Design, name: str) -> None:
+    with np.errstate(over="ignore"):
+        squares = design.squared_norms + design.shifts**2
+    small = np.flatnonzero(squares < LEAST_SQUARE)
+    lost = ~np.isfinite(squares)
+    lost[small] = np.sum(design.columns[small] != 0, axis=1) > 0
+    if lost.any():
+        raise ValueError(
+            f"The squares of column {lost.argmax()} of {name} (counted from 0) are beyond the "
+            "range of float64. Scale that column."
+        )
+
+
+def _triangle(columns: Floats) -> Floats:
+    """A lower triangle whose rows have the same inner products. QR is the safe, slower way."""
+    gram = columns @ columns.T
+    scales = np.sqrt(gram.diagonal())
+    if scales.all() and np.linalg.eigvalsh(gram / scales / scales[:, None])[0] > WELL_CONDITIONED:
+        return np.ascontiguousarray(np.linalg.cholesky(gram), np.float64)
+    return np.asfortranarray(np.linalg.qr(columns.T, mode="r"), np.float64).T

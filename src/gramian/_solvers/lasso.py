@@ -13,11 +13,13 @@ from gramian._types import Floats, Indices
 # A step is this many sweeps and one extrapolation (Bertrand and Massias, AISTATS 2021).
 SWEEPS = 5
 # A working set holds the support, and room for this many more or this share more.
-LEAST_ROOM, ROOM = 64, 0.5
+LEAST_ROOM, ROOM = 128, 0.25
 # It is solved until its own distance from optimal is this share of the whole problem's.
-INNER_SHARE = 0.2
+INNER_SHARE = 0.4
 # Python's part of a step takes as long as sweeping this many entries.
 OVERHEAD = 100_000
+# A problem whose sweeps cost less than that is solved to this tolerance, since it is nearly free.
+POLISHED = 1e-13
 # After this many rounds in which neither the objective nor the gap fell, only rounding is left.
 PATIENCE = 5
 MOST_STEPS_PER_ROUND = 20
@@ -109,6 +111,8 @@ def solve_penalised(problem: Problem, start: Floats, max_steps: int) -> Solution
 
         chosen = _working_set(problem, point.coefficients, correlations)
         tol = max(INNER_SHARE * distance, problem.tol / 2)
+        if problem.design.columns.size < OVERHEAD / SWEEPS and len(chosen) == len(start):
+            tol = POLISHED
         part = replace(problem, design=problem.design[chosen], tol=tol)
         solved = descent.run(part, Point(point.coefficients[chosen], point.residual))
         # The residual is computed afresh, so that no certificate rests on accumulated rounding.
@@ -118,7 +122,7 @@ def solve_penalised(problem: Problem, start: Floats, max_steps: int) -> Solution
 
 def _working_set(problem: Problem, coefficients: Floats, correlations: Floats) -> Indices:
     """The support, and the features that gain most by joining it or are nearest to doing so."""
-    support = np.count_nonzero(coefficients)
+    support = int(np.count_nonzero(coefficients))
     size = min(support + max(LEAST_ROOM, int(ROOM * support)), len(coefficients))
     norms = np.sqrt(problem.design.squared_norms)
     slack = np.full(len(norms), np.inf)

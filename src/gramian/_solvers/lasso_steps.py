@@ -8,14 +8,14 @@ from gramian._types import Floats
 # Added to a unit diagonal, this makes a singular system solvable and barely moves any other.
 RIDGE = 1e-12
 # The multiplications that each does in the time that a sweep takes for one entry.
-FACTORISATION_SPEED, SPARSE_PRODUCT_SPEED = 8, 0.15
+FACTORISATION_SPEED, SPARSE_PRODUCT_SPEED = 3, 0.15
 # Beyond this many coefficients, a factorisation would keep Ctrl-C waiting for seconds.
 MOST_TO_FACTORISE = 3000
 
 
 def extrapolated(trail: Floats) -> Floats:
     """Anderson's guess at where the rows of `trail` are heading, within the last row's signs."""
-    moves, last = np.diff(trail, axis=0), trail[-1]
+    moves, last = np.diff(trail, axis=0), np.asarray(trail[-1])
     if not (largest := np.abs(moves).max()):
         return last
     products = (moves := moves / largest) @ moves.T

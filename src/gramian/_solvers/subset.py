@@ -44,7 +44,7 @@ class _Fork:
 
     def bounds(self) -> Floats:
         branches, parents = self._waiting.T
-        return self._ahead.bounds[parents, branches]
+        return np.asarray(self._ahead.bounds[parents, branches])
 
     def next_batch(self, cutoff: float) -> Nodes | None:
         self._waiting, nodes = self._waiting[self.bounds() < cutoff], self._ahead.nodes

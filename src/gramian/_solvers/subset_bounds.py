@@ -56,7 +56,7 @@ def _best_second_gains(nodes: Nodes) -> Floats:
 
 def _triangular(nodes: Nodes) -> Nodes:
     """The same nodes, each in a basis whose first j vectors span its first j candidates."""
-    return replace(nodes, remains=np.linalg.qr(nodes.remains.mT, mode="r").mT.copy())
+    return replace(nodes, remains=np.asarray(np.linalg.qr(nodes.remains.mT, mode="r")).mT.copy())
 
 
 def _losses_with_all(nodes: Nodes) -> Floats:
