@@ -97,7 +97,7 @@ def test_bad_parameters_are_named(model, message):
 def test_prediction_needs_a_fit_on_as_many_features(kind):
     with pytest.raises(NotFittedError):
         kind().predict(X)
-    with pytest.raises(ValueError, match="X has 2 features, but .* is expecting 3"):
+    with pytest.raises(ValueError, match=r"X has 2 features, but .* is expecting 3"):
         kind().fit(X, y).predict(X[:, :2])
 
 

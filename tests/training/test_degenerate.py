@@ -88,7 +88,7 @@ def test_the_hard_margin_of_two_slabs(rows, storage):
 def test_a_hard_margin_that_does_not_exist_is_reported(svm, classes, rows, kernel):
     X, y = dataset(svm, rows, features=2, classes=classes)
     with pytest.warns(ConvergenceWarning, match="unbounded"):
-        model = svm(C=np.inf, kernel=kernel, degree=2, max_iter=STEPS).fit(X, y[::-1])
+        model = svm(C=np.inf, kernel=kernel, degree=2, max_iter=STEPS // 5).fit(X, y[::-1])
     assert np.isfinite(outputs(model, X)).all()
     assert model.fit_status_ == 1
 

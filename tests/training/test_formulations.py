@@ -1,12 +1,15 @@
 """Each formulation against its primal, solved by Clarabel, and against scikit-learn."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn import svm as peers
 from sklearn.base import is_regressor
 
-from gramian import SVC, NuSVC, OneClassSVM
+from gramian import SVC, SVR, NuSVC, OneClassSVM
 from tests.estimators.reference import (
+    SVMS,
     assert_certified,
     dataset,
     every_svm,
@@ -48,14 +51,14 @@ def test_every_entry_of_the_history_encloses_the_optimum(svm):
     assert duals.max() <= min(entry.primal for entry in model.history_)
 
 
-@every_svm
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+@pytest.mark.parametrize(
+    ("svm", "kernel"),
+    [*itertools.product(SVMS, ["rbf", "poly"]), (SVC, "sigmoid"), (SVR, "sigmoid")],
+)
 def test_fits_agree_with_scikit_learn(svm, kernel):
     X, y = dataset(svm, 150, features=6, classes=4)
     settings = {"kernel": kernel, "tol": 1e-6, "coef0": 0.1 if kernel == "sigmoid" else 1.0}
     settings |= {"gamma": 0.02} if kernel == "sigmoid" else {}
-    if kernel == "sigmoid" and svm in (NuSVC, OneClassSVM):
-        pytest.skip("these have many stationary points under an indefinite kernel")
     ours, theirs = (kind(**settings).fit(X, y) for kind in (svm, getattr(peers, svm.__name__)))
     np.testing.assert_allclose(outputs(ours, X + 0.1), outputs(theirs, X + 0.1), atol=2e-3)
     for name in ("support_", "n_support_", "dual_coef_", "intercept_", "support_vectors_"):

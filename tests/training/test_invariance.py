@@ -15,7 +15,7 @@ small_and_large = pytest.mark.parametrize(("rows", "error"), [(80, 1e-7), (1300,
 
 def gaussian(kind, **settings):
     ovo = {"decision_function_shape": "ovo"} if kind in (SVC, NuSVC) else {}
-    return kind(kernel="rbf", **ovo, **settings)
+    return kind(kernel="rbf", n_jobs=1, **ovo, **settings)
 
 
 def assert_same(one, other, X, error, other_X=None):
@@ -56,7 +56,7 @@ def test_balanced_classes_count_rows_by_weight(svm):
     counts = 1 + y * (np.arange(60) % 3)
     repeated = gaussian(svm, class_weight="balanced").fit(X.repeat(counts, 0), y.repeat(counts))
     assert_same(repeated, gaussian(svm, class_weight="balanced").fit(X, y, counts), X, 1e-7)
-    np.testing.assert_allclose(repeated.class_weight_, 120 / 3 / np.bincount(y, counts), rtol=0.1)
+    np.testing.assert_allclose(repeated.class_weight_, counts.sum() / 3 / np.bincount(y, counts))
 
 
 @classifiers

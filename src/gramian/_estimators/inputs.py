@@ -17,6 +17,10 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     points: Matrix = validate_data(
         estimator, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False
     )
+    if not isinstance(points, np.ndarray) and not points.has_canonical_format:
+        # Entries that name the same cell mean their sum.
+        points = points.copy()
+        points.sum_duplicates()
     require_finite(points, "X")
     return points
 

@@ -1,6 +1,8 @@
 """Kernel ridge regression."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -106,6 +108,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ([5.0], True)
     """
 
+    #: A plain callable as it was at the fit, which later changes of parameters cannot reach.
+    _fit_function: Callable[..., float] | None = None
+
     def __init__(
         self,
         alpha: Any = 1,
@@ -141,6 +146,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             ridge = Ridge(
                 columns[kept], weights[kept], self._alphas(columns.shape[1]), self.fit_intercept
             )
+            self._fit_function = None
+            if is_plain_callable(self):
+                self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
             stored = is_precomputed(self) or is_plain_callable(self)
             kernel = None if stored else ridge_kernel(self, points.shape[1])
             indefinite = kernel is not None and kernel._is_indefinite()
@@ -208,10 +216,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _matrix(self, left: Matrix, right: Matrix) -> Floats:
         """The kernel values that the user gives, directly or through a function of two rows."""
-        if is_precomputed(self):
+        if self._fit_function is None:
             return np.asarray(left if isinstance(left, np.ndarray) else left.toarray(), float)
         others = None if left is right else right.astype(float)
-        values = pairwise_kernels(
-            left.astype(float), others, metric=self.kernel, **(self.kernel_params or {})
-        )
+        values = pairwise_kernels(left.astype(float), others, metric=self._fit_function)
         return inputs.checked_block(values, (left.shape[0], right.shape[0]))

@@ -109,7 +109,9 @@ class BaseSVM(BaseEstimator):
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's arguments, given as its `locals()`, under their own names."""
-        self.__dict__.update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
+        self.__dict__.update(
+            {k: v for k, v in parameters.items() if k not in ("self", "__class__")}
+        )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         check_parameters(self)
@@ -164,7 +166,7 @@ class BaseSVM(BaseEstimator):
         expansion = self._machine.expansion
         if hasattr(self, "_fit_rows"):
             block = inputs.checked_block(
-                self.kernel(X, self._fit_rows), (_count(X), self.shape_fit_[0])
+                self._fit_function(X, self._fit_rows), (_count(X), self.shape_fit_[0])
             )
             return expansion(block[:, self.support_], self.n_jobs, then)
         if sparse.issparse(X) and not sparse.issparse(expansion.centres):
@@ -180,10 +182,10 @@ class BaseSVM(BaseEstimator):
 
     def _training_points(self, X: Any) -> Matrix:
         """The points, or their kernel matrix."""
-        for name in ("_fit_rows", "n_features_in_", "feature_names_in_"):
+        for name in ("_fit_function", "_fit_rows", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         if is_plain_callable(self):
-            self._fit_rows = copy.copy(X)
+            self._fit_function, self._fit_rows = self.kernel, copy.copy(X)
             return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))
         if is_precomputed(self) and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")

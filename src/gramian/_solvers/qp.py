@@ -49,6 +49,11 @@ class QP:
         """The groups in each problem."""
         return max(1, self.fixed_sums)
 
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether some variable has neither a bound nor a ridge to hold it."""
+        return bool((np.isinf(self.upper - self.lower) & (self.ridge == 0)).any())
+
     @cached_property
     def starts(self) -> Indices:
         """Where each problem starts, and where the last one ends."""

@@ -15,12 +15,17 @@ from gramian._solvers.state import State
 from gramian._types import Floats, Indices, Values
 
 # A well-conditioned block needs a few steps for each variable. One that needs more than this many
-# has stalled, and by then has spent about what a Newton step costs.
+# has stalled.
 PATIENCE = 20
+# A Newton step on m free variables takes about this plus m³ nanoseconds, and an SMO step this many
+# for each variable of the block.
+NEWTON_OVERHEAD, SMO_WORK_PER_VARIABLE = 2_000_000, 4
 # Newton steps on one block before the other variables get their turn.
 MAX_NEWTON_STEPS = 8
 # A solve that has taken this many is reported, once, since smaller boxes may be the faster way.
 NEWTON_STEPS_OF_A_CRAWL = 24
+# Without bounds, coefficients whose rounding is this share of the linear term have run away.
+RUNAWAY = 1e-4
 
 
 class Finding(IntFlag):
@@ -66,7 +71,7 @@ def solve_block(
 ) -> None:
     """Bring the violation under `tol`, or as near as a bounded effort gets."""
     for _ in range(MAX_NEWTON_STEPS):
-        allowed = min(PATIENCE * len(state.qp), limits.max_steps - tally.steps)
+        allowed = min(_patience(state, tally), limits.max_steps - tally.steps)
         if _advance(block, state, tol, allowed, tally) < allowed:
             return
         if limits.are_spent(tally.steps):
@@ -79,7 +84,10 @@ def solve_block(
         tally.steps, tally.newton_steps = tally.steps + 1, tally.newton_steps + 1
         if tally.newton_steps == NEWTON_STEPS_OF_A_CRAWL:
             tally.findings |= Finding.CRAWLS
-        if state.violation() <= state.noise(EPSILON, block.diagonal().astype(float)):
+        noise = state.noise(EPSILON, block.diagonal().astype(float))
+        if state.qp.is_unlimited and noise > RUNAWAY * np.abs(state.qp.linear).max() > 0:
+            tally.findings |= Finding.UNBOUNDED
+        if state.violation() <= noise or Finding.UNBOUNDED in tally.findings:
             return
 
 
@@ -92,6 +100,15 @@ def polish(block: Values, state: State, limits: Limits) -> None:
         if violation <= noise or limits.is_late():
             return
         _advance(block, state, max(noise, violation / 100), PATIENCE * len(state.qp), Tally())
+
+
+def _patience(state: State, tally: Tally) -> int:
+    """The SMO steps to try before a Newton step. After a first stall, as many as one costs."""
+    size = len(state.qp)
+    if not tally.newton_steps:
+        return PATIENCE * size
+    newton_work = NEWTON_OVERHEAD + int(np.count_nonzero(state.free())) ** 3
+    return min(PATIENCE * size, newton_work // (SMO_WORK_PER_VARIABLE * size))
 
 
 def _advance(block: Values, state: State, tol: float, max_steps: int, tally: Tally) -> int:

@@ -15,7 +15,7 @@ from gramian._solvers.limits import Limits, Stop
 from gramian._solvers.optimality import assess, blur
 from gramian._solvers.qp import EPSILON, QP
 from gramian._solvers.rounds import descend
-from gramian._solvers.smo import Finding, Tally, polish
+from gramian._solvers.smo import RUNAWAY, Finding, Tally, polish
 from gramian._solvers.state import State
 from gramian._types import Floats, Indices
 
@@ -142,10 +142,9 @@ class _Run:
             return Stop.MAX_ITER
         if self._limits.is_late():
             return Stop.MAX_TIME
-        unlimited = np.isinf(qp.upper - qp.lower) & (qp.ridge == 0)
-        lost = self._noise(gram) > math.sqrt(EPSILON) * np.abs(qp.linear).max()
+        lost = self._noise(gram) > RUNAWAY * np.abs(qp.linear).max()
         found = Finding.UNBOUNDED in self._tally.findings
-        return Stop.UNBOUNDED if found or (unlimited.any() and lost) else Stop.ROUNDING
+        return Stop.UNBOUNDED if found or (qp.is_unlimited and lost) else Stop.ROUNDING
 
     def _in_need_of_exact_scores(self) -> Indices:
         """The variables whose doubt could hide a violation, or blurs the objective."""

@@ -127,8 +127,12 @@ class Task:
         beta[beta * (qp.lower + qp.upper) < 0] = 0
         if qp.sums.any():
             wanted, found = qp.sums.ravel(), qp.sum_by_group(beta)
-            return beta * qp.spread_by_group(wanted / np.where(found == 0, np.inf, found))
-        return beta * min(1, (qp.upper - qp.lower).max() / max(np.abs(beta).max(), EPSILON))
+            beta *= qp.spread_by_group(wanted / np.where(found == 0, np.inf, found))
+        else:
+            beta *= min(1, (qp.upper - qp.lower).max() / max(np.abs(beta).max(), EPSILON))
+        # What scaling has moved off a bound by rounding goes back on it.
+        reach = qp.lower + qp.upper
+        return np.where(np.isclose(beta, reach, rtol=1e-9, atol=0), reach, beta)
 
     def _solve(self, qp: QP, limits: Limits, start: Solution, beta: Floats) -> Outcome:
         scale = np.ones(qp.problems)
