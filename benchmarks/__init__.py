@@ -1,0 +1,1 @@
+"""Gramian beside its peers: run `python -m benchmarks --help`."""

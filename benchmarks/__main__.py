@@ -1,0 +1,72 @@
+"""Runs Gramian beside its peers, and writes the tables and the chart of docs/performance.md."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from benchmarks import report, trial
+from benchmarks.results import Results
+from benchmarks.workloads import GROUPS, WORKLOADS
+
+ROOT = Path(__file__).resolve().parents[1]
+#: Modules of this package that have a `measure(data)` of their own.
+TOPICS = ("limits", "parsing", "startup", "sparsity")
+
+
+def main() -> None:
+    if any(name in os.environ for name in trial.UNSET):
+        # NumPy has read them already, and the topics are measured in this process.
+        os.execve(sys.executable, sys.orig_argv, trial.environment())
+    options = _options()
+    results = Results(options.results)
+    names = [
+        n for choice in options.names or [*GROUPS, *TOPICS] for n in GROUPS.get(choice, [choice])
+    ]
+    for name in names:
+        try:
+            _measure(name, options, results)
+        except FileNotFoundError as missing:
+            print(f"Skipping {name}: there is no {missing.filename}.", file=sys.stderr)
+    text = report.tables(results, TOPICS)
+    print(text)
+    if all(report.speedups(results, name) for name in WORKLOADS):
+        report.update_page(ROOT / "docs/performance.md", text)
+        report.draw(results, ROOT / "docs/performance.png")
+
+
+def _measure(name: str, options: argparse.Namespace, results: Results) -> None:
+    if name in TOPICS:
+        print(name, file=sys.stderr)
+        topic = importlib.import_module(f"benchmarks.{name}")
+        results.keep_comparisons(name, topic.measure(options.data))
+        return
+    data = WORKLOADS[name].data(options.data)
+    for solver in options.solver or trial.MODULES:
+        results.measure(name, solver, data, options.limit)
+        print(name, solver, results.get(name, solver), file=sys.stderr)
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    known = [*GROUPS, *WORKLOADS, *TOPICS]
+    parser.add_argument(
+        "names", nargs="*", help=f"what to run (default: all), of {', '.join(known)}"
+    )
+    parser.add_argument(
+        "--solver", action="append", choices=list(trial.MODULES), help="default: all"
+    )
+    parser.add_argument(
+        "--data", type=Path, default=ROOT.parent / "shared/data", help="data folder"
+    )
+    parser.add_argument("--results", type=Path, default=ROOT / "build/bench", help="results folder")
+    parser.add_argument("--limit", type=float, default=900, help="seconds before a fit is stopped")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    return options
+
+
+if __name__ == "__main__":
+    main()

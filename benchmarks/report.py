@@ -1,0 +1,143 @@
+"""The tables and the chart of docs/performance.md."""
+
+import math
+import os
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from benchmarks.results import Result, Results
+from benchmarks.trial import MODULES
+from benchmarks.workloads import GROUPS
+
+OURS, *PEERS = MODULES
+# An answer is flagged if its dual objective falls short of Gramian's by this share.
+WRONG_OBJECTIVE = 1e-3
+COLOURS = {"gramian": "#1b6ca8", "intelex": "#e0a030", "scikit-learn": "#9a9a9a"}
+START, END = "<!-- make bench: start -->", "<!-- make bench: end -->"
+
+
+def speedups(results: Results, name: str) -> tuple[float, float | None] | None:
+    """How many times faster Gramian fits and predicts than whichever peer is faster at each."""
+    ours = results.get(name, OURS)
+    peers = [result for peer in PEERS if (result := results.get(name, peer))]
+    if not (ours and ours.finished and peers):
+        return None
+    predict = [peer.predict_seconds / ours.predict_seconds for peer in peers if peer.finished]
+    return min(peer.fit_seconds for peer in peers) / ours.fit_seconds, min(predict, default=None)
+
+
+def tables(results: Results, topics: Iterable[str]) -> str:
+    parts = [_machine()]
+    for group, names in GROUPS.items():
+        if measured := [name for name in names if any(results.get(name, s) for s in MODULES)]:
+            parts += [f"### {group.capitalize()}", *_summary(results, measured)]
+            parts.append(_table(_COLUMNS, [row for n in measured for row in _rows(results, n)]))
+    rows = [
+        (c.work, c.peer, f"{c.ours:.3g} {c.unit}", f"{c.theirs:.3g} {c.unit}")
+        + (f"{c.theirs / c.ours:.1f}×", c.note)
+        for topic in topics
+        for c in results.comparisons(topic)
+    ]
+    if rows:
+        parts += [
+            "### Other work",
+            _table(("Work", "Against", "Gramian", "Other", "Ratio", ""), rows),
+        ]
+    return "\n\n".join(parts)
+
+
+def update_page(page: Path, text: str) -> None:
+    before, rest = page.read_text().split(START)
+    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{rest.split(END)[1]}")
+
+
+def draw(results: Results, file: Path) -> None:
+    """Each solver's fit time on each workload, on a logarithmic scale."""
+    from matplotlib.figure import Figure
+
+    names = list(GROUPS["workloads"])
+    figure = Figure((8, 5.2), layout="constrained")
+    axes = figure.subplots()
+    for offset, (solver, colour) in enumerate(COLOURS.items(), -1):
+        found = [(at, r) for at, name in enumerate(names) if (r := results.get(name, solver))]
+        places, times = [at + 0.27 * offset for at, _ in found], [r.fit_seconds for _, r in found]
+        bars = axes.barh(places, times, 0.26, color=colour, label=solver)
+        axes.bar_label(bars, [_fit_time(result) for _, result in found], padding=2, fontsize=7)
+    ratios = [speedups(results, name) for name in names]
+    labels = [f"{n}  {r[0]:.1f}×" if r else n for n, r in zip(names, ratios, strict=True)]
+    axes.set(xscale="log", xlabel="seconds to fit", yticks=range(len(names)), yticklabels=labels)
+    axes.set_title("Fit time, and Gramian's lead over the faster peer", loc="left")
+    axes.margins(x=0.08, y=0.01)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    figure.savefig(file, dpi=130, metadata={"Software": None})
+
+
+_COLUMNS = (
+    *("Problem", "Solver", "Fit (s)", "Predict (s)", "Peak (MB)", "Dual objective", "Violation"),
+    *("Test score", "Objective vs scikit-learn", "Same predictions"),
+)
+
+
+def _rows(results: Results, name: str) -> Iterable[Sequence[str]]:
+    ours, lead = results.get(name, OURS), speedups(results, name)
+    for solver in MODULES:
+        if not (result := results.get(name, solver)):
+            continue
+        cells = [name if solver == OURS or not ours else "", solver, _fit_time(result)]
+        if result.finished:
+            cells += [f"{result.predict_seconds:.3g}", f"{result.peak_mb:.0f}"]
+            cells += [f"{result.objective:.8g}", f"{result.violation:.1e}", f"{result.score:.4f}"]
+            if solver != PEERS[0] and (answers := results.against_reference(name, solver)):
+                cells += [f"{answers[0]:+.0e}", f"{answers[1]:.2%}"]
+            if ours and ours.finished and _falls_short(result, ours):
+                cells[1] += " (**wrong answer**)"
+        if solver == OURS and lead:
+            cells[2] += f" (**{lead[0]:.1f}×**)"
+            cells[3] += f" ({lead[1]:.1f}×)" if lead[1] else ""
+        yield cells + [""] * (len(_COLUMNS) - len(cells))
+
+
+def _falls_short(result: Result, ours: Result) -> bool:
+    """A dual objective above the optimum is as wrong as one below: its point is infeasible."""
+    return not math.isclose(result.objective, ours.objective, rel_tol=WRONG_OBJECTIVE)
+
+
+def _fit_time(result: Result) -> str:
+    return f"{result.fit_seconds:.3g}" if result.finished else f"> {result.fit_seconds:g}"
+
+
+def _summary(results: Results, names: list[str]) -> list[str]:
+    leads = [lead for name in names if (lead := speedups(results, name))]
+    sentences = [
+        f"{what} {statistics.geometric_mean(ratios):.1f}× in geometric mean, and at least "
+        f"{min(ratios):.1f}×."
+        for what, column in (("Fit:", 0), ("Predict:", 1))
+        if (ratios := [lead[column] for lead in leads if lead[column]])
+    ]
+    return [" ".join(sentences)] if sentences else []
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _machine() -> str:
+    from gramian._native import ISA
+
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores = len(os.sched_getaffinity(0))
+    packages = ", ".join(map(_versioned, ("numpy", "scikit-learn", "scikit-learn-intelex")))
+    return f"Measured on {cores} cores of {model[1] if model else 'a processor'} ({ISA}), with {packages}."
+
+
+def _versioned(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"no {package}"
