@@ -3,16 +3,16 @@
 import argparse
 import importlib
 import os
+import pkgutil
 import sys
 from pathlib import Path
 
-from benchmarks import report, trial
+from benchmarks import report, topics, trial
 from benchmarks.results import Results
 from benchmarks.workloads import GROUPS, WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[1]
-#: Modules of this package that have a `measure(data)` of their own.
-TOPICS = ("limits", "parsing", "startup", "sparsity")
+TOPICS = [module.name for module in pkgutil.iter_modules(topics.__path__)]
 
 
 def main() -> None:
@@ -39,7 +39,7 @@ def main() -> None:
 def _measure(name: str, options: argparse.Namespace, results: Results) -> None:
     if name in TOPICS:
         print(name, file=sys.stderr)
-        topic = importlib.import_module(f"benchmarks.{name}")
+        topic = importlib.import_module(f"{topics.__name__}.{name}")
         results.keep_comparisons(name, topic.measure(options.data))
         return
     data = WORKLOADS[name].data(options.data)

@@ -63,8 +63,7 @@ class TiledGram(Gram):
         return self._diagonal[self._ids]
 
     def fragility(self) -> Floats:
-        tables = self._program.tiles(self.dtype).right
-        return np.asarray(sum(table.squared_norms[self._ids] for table in tables), float)
+        return self._program.fragility(self._ids, self.dtype)
 
     def block(self, rows: Indices, deadline: float = math.inf) -> Values:
         block = self._empty_block(len(rows))

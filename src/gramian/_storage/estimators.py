@@ -22,7 +22,7 @@ from gramian._training.machine import Machine
 History = tuple[Certificate, ...]
 
 
-def _record(
+def estimator_record(
     name: str,
     cls: type,
     fit_of: Callable[[Any], dict[str, Any]],
@@ -133,10 +133,10 @@ def _adopt_ridge(
 
 
 RECORDS = (
-    _record("svc", SVC, _svm_fit, _adopt_svm),
-    _record("nu_svc", NuSVC, _svm_fit, _adopt_svm),
-    _record("svr", SVR, _svm_fit, _adopt_svm),
-    _record("nu_svr", NuSVR, _svm_fit, _adopt_svm),
-    _record("one_class_svm", OneClassSVM, _svm_fit, _adopt_svm),
-    _record("kernel_ridge", ridge.KernelRidge, _ridge_fit, _adopt_ridge, **ridge.RULES),
+    estimator_record("svc", SVC, _svm_fit, _adopt_svm),
+    estimator_record("nu_svc", NuSVC, _svm_fit, _adopt_svm),
+    estimator_record("svr", SVR, _svm_fit, _adopt_svm),
+    estimator_record("nu_svr", NuSVR, _svm_fit, _adopt_svm),
+    estimator_record("one_class_svm", OneClassSVM, _svm_fit, _adopt_svm),
+    estimator_record("kernel_ridge", ridge.KernelRidge, _ridge_fit, _adopt_ridge, **ridge.RULES),
 )

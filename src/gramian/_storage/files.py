@@ -4,10 +4,26 @@ import os
 from typing import Any
 
 from gramian._formats.model_file import read_model, unsavable, write_model
-from gramian._storage import estimators, parts, predictor
+from gramian._storage import (
+    estimators,
+    kernels,
+    linear,
+    losses,
+    parts,
+    predictor,
+    representer,
+    search,
+    tables,
+)
 
-MODELS = (*estimators.RECORDS, predictor.RECORD)
-RECORDS = (*MODELS, *parts.RECORDS)
+MODELS = (
+    *estimators.RECORDS,
+    *linear.RECORDS,
+    *representer.RECORDS,
+    *search.RECORDS,
+    predictor.RECORD,
+)
+RECORDS = (*MODELS, *parts.RECORDS, *kernels.RECORDS, *losses.RECORDS, *tables.RECORDS)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:

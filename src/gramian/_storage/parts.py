@@ -5,24 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 
-from gramian import kernels
 from gramian._expansion import Expansion
 from gramian._formats.model_file import Record, checked_array, named_fields, require
 from gramian._solvers.certificate import Certificate
-from gramian._tables.scaling import Scaling
-from gramian.kernels._standard import AdditiveChiSquared
 
-#: A kernel is stored as its constructor's arguments, which may be arrays and other kernels.
-KERNELS = {
-    "kernel.additive_chi_squared": AdditiveChiSquared,
-    "kernel.chi_squared": kernels.ChiSquared,
-    "kernel.cosine": kernels.Cosine,
-    "kernel.gaussian": kernels.Gaussian,
-    "kernel.laplacian": kernels.Laplacian,
-    "kernel.linear": kernels.Linear,
-    "kernel.polynomial": kernels.Polynomial,
-    "kernel.sigmoid": kernels.Sigmoid,
-}
 # The words in a Mersenne Twister's state.
 TWISTER_WORDS = 624
 
@@ -66,15 +52,6 @@ def _certificate(primal: Any, dual: Any, violation: Any, converged: Any, steps: 
     return Certificate(float(primal), bound, float(violation), bool(converged), int(steps))
 
 
-def _scaling(method: Any, features: Any, shifts: Any, divisors: Any) -> Scaling:
-    checked_array(features, "features", "i", (None,))
-    checked_array(shifts, "shifts", "f", features.shape)
-    checked_array(divisors, "divisors", "f", features.shape)
-    require((features > np.append(-1, features[:-1])).all(), "features must ascend")
-    require((divisors > 0).all(), "divisors must be positive")
-    return Scaling(method, features, shifts, divisors)
-
-
 def _random_state_fields(generator: np.random.RandomState) -> dict[str, Any]:
     _, key, position, has_spare, spare = generator.get_state(legacy=True)
     return {"key": key, "position": position, "spare_normal": spare if has_spare else None}
@@ -89,10 +66,8 @@ def _random_state(key: Any, position: int, spare_normal: float | None) -> np.ran
 
 
 RECORDS = (
-    *(Record(name, cls, lambda k: k.get_params(deep=False), cls) for name, cls in KERNELS.items()),
     *(Record("csr", cls, named_fields(_sparse), _sparse) for cls in (csr_array, csr_matrix)),
     Record("expansion", Expansion, named_fields(_expansion), _expansion),
     Record("certificate", Certificate, named_fields(_certificate), _certificate),
-    Record("scaling", Scaling, named_fields(_scaling), _scaling),
     Record("random_state", np.random.RandomState, _random_state_fields, _random_state),
 )

@@ -77,6 +77,10 @@ class Program:
         right = [layout.table(layout.right[columns], np.float64) for layout in self.layouts]
         return Tiles(self._instructions, left, right)
 
+    def fragility(self, rows: Indices, dtype: DTypeLike) -> Floats:
+        """A number for each of these right points, largest where rounding does most harm."""
+        return sum((t.squared_norms[rows] for t in self.tiles(dtype).right), np.zeros(len(rows)))
+
     def diagonal(self, dtype: DTypeLike) -> Floats:
         """k(z, z) for each right point, from its working copy in `dtype`."""
         tables = dict(zip(self.layouts, self.tiles(dtype).right, strict=True))
