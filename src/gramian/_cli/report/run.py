@@ -1,0 +1,45 @@
+"""What a report tells of. All text is plain: the page escapes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from gramian._solvers.certificate import Certificate
+
+#: Rows of text, of which the first is the header.
+TextTable = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Search:
+    metric: str
+    #: A search's `cv_results_` and `best_index_`.
+    results: Mapping[str, Any]
+    best: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Literal["classes", "quantities", "one-class"]
+    #: Where the rows come from, such as "the test set".
+    source: str
+    #: Labels, values in the target's units, or a one-class model's decision values.
+    predicted: NDArray[Any]
+    truth: NDArray[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    title: str
+    #: The arguments that repeat the run, from the program's name on.
+    command: Sequence[str]
+    facts: Mapping[str, str]
+    certificate: Certificate
+    history: Sequence[Certificate] = ()
+    scores: TextTable = ()
+    columns: TextTable = ()
+    notices: Sequence[str] = ()
+    search: Search | None = None
+    outcome: Outcome | None = None
