@@ -1,13 +1,16 @@
-"""The duals of the five SVMs, in β = yα. `cost` and `weights` have one entry for each row.
+"""The duals of the five SVMs, in β = yα, and of the piecewise-quadratic losses.
 
-The classifiers hold any number of problems. `edges` cuts their rows into sides, which alternate:
-a problem's positive rows, then its negative ones.
+`cost` and `weights` have one entry for each row. The classifiers hold any number of problems.
+`edges` cuts their rows into sides, which alternate: a problem's positive rows, then its negative.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from gramian._solvers.qp import QP
 from gramian._types import Floats, Indices
+from gramian.losses import _Pulls
 
 
 def soft_margin(rows: Indices, edges: Indices, cost: Floats) -> QP:
@@ -46,6 +49,16 @@ def one_class(weights: Floats, nu: float) -> QP:
     """Minimise ½βᵀKβ with 0 ≤ β ≤ weight and Σβ = ν of all weight."""
     n, total = len(weights), np.array([[nu * weights.sum()]])
     return _boxed(np.zeros(n), weights, np.arange(n), np.array([0, n]), total)
+
+
+def piecewise_loss(y: Floats, cost: Floats, pulls: _Pulls, fit_intercept: bool) -> QP:
+    """The dual of ½‖f‖² + Σ cost·loss, in β = cost·pull. An intercept adds Σβ = 0."""
+    if pulls.tube:
+        qp = epsilon_tube(y, cost * pulls.most, pulls.tube)
+    else:
+        box, rows = (cost * pulls.least, cost * pulls.most), np.arange(len(y))
+        qp = QP(-y, *box, pulls.softness / cost, rows, np.array([0, len(y)]), np.zeros((1, 1)))
+    return qp if fit_intercept else replace(qp, sums=np.zeros((1, 0)))
 
 
 def signs(edges: Indices) -> Floats:

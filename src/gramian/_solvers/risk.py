@@ -1,0 +1,108 @@
+"""The problem of the representer theorem, mean loss + lam·‖f‖², and its solution through the QP."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._solvers.certificate import Certificate
+from gramian._solvers.formulations import piecewise_loss
+from gramian._solvers.limits import Limits, Stop
+from gramian._solvers.optimality import assess
+from gramian._solvers.solve import Solution, solve
+from gramian._types import Floats
+from gramian.losses import _Loss, _PiecewiseQuadratic
+
+# Targets that are all alike must not ask for more digits than float64 has.
+LEAST_SPREAD = 1e-7
+
+
+@dataclass(frozen=True)
+class Risk:
+    """The mean loss of one function, f + b, at the rows of K."""
+
+    loss: _Loss
+    y: Floats
+    #: Each row's weight. They are positive, and sum to 1.
+    shares: Floats
+    fit_intercept: bool
+
+    def __call__(self, values: Floats) -> float:
+        return float((self.shares * self.loss(self.y, values)).sum())
+
+    def cost(self, lam: float) -> Floats:
+        """Each row's C in the same problem written as ½‖f‖² + Σ C·loss."""
+        return self.shares / (2 * lam)
+
+    @cached_property
+    def mean(self) -> float:
+        """The targets' mean, if an intercept can take it."""
+        return float((self.shares * self.y).sum()) if self.fit_intercept else 0.0
+
+    @cached_property
+    def spread(self) -> float:
+        """The size of what f has to explain, and so the unit of its errors."""
+        if self.loss._needs_signs:
+            return 1.0
+        mean_deviation = float((self.shares * np.abs(self.y - self.mean)).sum())
+        return max(mean_deviation, LEAST_SPREAD * abs(self.mean)) or 1.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """f = Σ alpha·k(x, ·), as a solver left it for one `lam`."""
+
+    lam: float
+    alpha: Floats
+    #: f at each row, without the intercept.
+    fitted: Floats
+    intercept: float
+    history: tuple[Certificate, ...]
+    stop: Stop
+    #: Whether K showed negative curvature, so that the dual bounds nothing.
+    indefinite: bool = False
+    #: Whether float32 kernel values could change a prediction by the tolerance.
+    needs_float64: bool = True
+
+    @property
+    def norm(self) -> float:
+        return float(np.sqrt(max((self.alpha * self.fitted).sum(), 0)))
+
+
+def solve_piecewise(
+    gram: Gram, risk: Risk, lam: float, tol: float, limits: Limits, guess: Floats
+) -> Fit:
+    """Minimise risk + lam·‖f‖² for a piecewise-quadratic loss, starting near α = `guess`."""
+    assert isinstance(risk.loss, _PiecewiseQuadratic)
+    y, rows, unit = risk.y, len(risk.y), risk.spread
+    # An intercept takes the mean of a regression's targets, which would only cost digits.
+    shift = 0.0 if risk.loss._needs_signs else risk.mean
+    qp = piecewise_loss(y - shift, risk.cost(lam), risk.loss._pulls(y), risk.fit_intercept)
+    beta = np.resize(guess, len(qp))
+    beta /= max(1, np.abs(beta).max() / np.maximum(qp.upper, -qp.lower).max())
+    heard = replace(limits, watch=lambda violation: limits.watch(violation / unit))
+    solution = solve(gram, qp, tol * unit, heard, Solution.at_zero(qp), qp.feasible(beta))
+
+    stop = Stop(solution.stops[0])
+    optimality = assess(qp, solution.beta, solution.score, solution.doubt)
+    last = optimality.certificate(not stop, int(solution.steps[0]))
+    return Fit(
+        lam,
+        solution.beta.reshape(-1, rows).sum(axis=0),
+        -(qp.linear + qp.ridge * solution.beta + solution.score)[:rows],
+        shift + float(optimality.levels[0, 0]),
+        tuple(_in_units(entry, 2 * lam, unit) for entry in (*solution.history, last)),
+        stop,
+        solution.indefinite,
+        needs_float64=solution.float32_error > tol * unit / 2,
+    )
+
+
+def _in_units(certificate: Certificate, scale: float, unit: float) -> Certificate:
+    return replace(
+        certificate,
+        primal=scale * certificate.primal,
+        dual=None if certificate.dual is None else scale * certificate.dual,
+        violation=certificate.violation / unit,
+    )
