@@ -31,7 +31,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
             self, X, reset=fitting, accept_sparse=formats, dtype=DTYPES, ensure_all_finite=False
         )
         if fitting:
-            _require_room(points.shape[1])
+            require_room(points.shape[1])
             self._rows = points.shape[0]
         if isinstance(points, np.ndarray):
             inputs.require_finite(points, "X")
@@ -40,7 +40,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
         return points
 
 
-def _require_room(features: int) -> None:
+def require_room(features: int) -> None:
     if (needed := features * BYTES_PER_FEATURE) > machine_memory():
         raise ValueError(
             f"A linear model of {features:,} features needs about {needed / 2**30:,.0f} GB to fit, "
