@@ -110,18 +110,18 @@ def test_shapes_and_dtypes_are_scikit_learns(target, dtypes):
 
 
 def test_the_solve_holds_one_matrix():
-    points = np.random.default_rng(0).normal(size=(1200, 4))
-    model = KernelRidge(kernel="rbf", fit_intercept=True).fit(X, y)
+    points = np.random.default_rng(0).normal(size=(2000, 4))
+    model = KernelRidge(kernel="rbf", fit_intercept=True, solver="cholesky").fit(X, y)
     tracemalloc.start()
     model.fit(points, points[:, 0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.3 * 8 * 1200**2
+    assert peak < 1.3 * 8 * 2000**2
 
 
 def test_a_solve_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"2,000,000 rows needs 32,000\.0 GB"):
-        KernelRidge(kernel="rbf").fit(np.zeros((2_000_000, 1)), np.zeros(2_000_000))
+        KernelRidge(kernel="rbf", solver="cholesky").fit(np.zeros((2_000_000, 1)), np.zeros(2_000_000))
 
 
 @pytest.mark.parametrize(

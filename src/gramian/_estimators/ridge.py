@@ -1,8 +1,12 @@
 """Kernel ridge regression."""
 
+import math
+import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gramian._estimators import inputs
@@ -31,12 +35,17 @@ from gramian._estimators.parameters import (
     one_of,
 )
 from gramian._expansion import Expansion
-from gramian._gram.gram import Gram, StoredGram
+from gramian._gram.cross import StoredCross, StreamedCross
+from gramian._gram.gram import CrossGram, Gram, StoredGram
 from gramian._gram.memory import Memory
 from gramian._gram.tiled import tiled_gram
 from gramian._gram.workers import Workers
+from gramian._progress import Progress, progress_bar
 from gramian._solvers.certificate import Certificate
-from gramian._solvers.ridge import Ridge, require_room, solve_ridge
+from gramian._solvers.limits import Limits
+from gramian._solvers.nystrom import choose_centres, solve_nystrom
+from gramian._solvers.ridge import Ridge, RidgeSolution, require_memory, require_room
+from gramian._solvers.ridge_choice import solve_ridge
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
 
@@ -50,12 +59,9 @@ RULES = {
     "degree": number("a whole number of at least 0", lambda value: value >= 0 == value % 1),
     "kernel_params": Rule("a dict", lambda value: isinstance(value, dict)) | NONE,
     "fit_intercept": FLAG,
-    "solver": one_of("auto", "cholesky"),
+    "solver": one_of("auto", "cholesky", "cg"),
+    "n_centers": number("a whole number of at least 1", lambda value: value >= 1, Integral) | NONE,
 }
-SINGULAR = (
-    "K + alpha·I is singular to working precision, so the model is a least-squares solution "
-    "({}). Raise alpha, or scale the features."
-)
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -80,25 +86,50 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     fit_intercept : bool, default=False
         Whether to add a constant that is not penalised. Without it, a model with a Gaussian
         kernel predicts 0 far from the data.
-    solver : {"auto", "cholesky"}, default="auto"
-        Both factorise one matrix of n × n float64 values. An indefinite or singular system takes
-        an eigendecomposition, and twice the memory.
+    solver : {"auto", "cholesky", "cg"}, default="auto"
+        "cholesky" factorises one matrix of n × n float64 values; an indefinite or singular system
+        takes an eigendecomposition, and twice the memory. "cg" runs preconditioned conjugate
+        gradients to `tol`, and never holds the matrix. "auto" factorises where that is quicker, or
+        the iteration proves slow, and the matrix fits in `cache_size`.
+    n_centers : int, default=None
+        A number asks for the Nyström approximation: f is built on that many rows, drawn at random,
+        and fitted to all rows by conjugate gradients. It takes 16 · n_centers² bytes.
     tol : float, default=1e-4
-        The largest residual that a converged fit may keep, as a share of the largest target.
+        The largest violation that a converged fit may keep, as a share of the target's largest
+        distance from its mean.
+    max_iter : int, default=-1
+        The most steps of conjugate gradients, or -1 for no limit.
+    max_time : float, default=None
+        Seconds, after which the fit returns the model that it has, with a `ConvergenceWarning`.
     n_jobs : int, default=None
         Threads. None is every usable core, and -1 every core.
+    cache_size : float, default=None
+        An upper limit in MB on the exact model's preconditioner and kept kernel values. None takes
+        what pays, up to a quarter of the machine's or container's memory.
+    precision : {"auto", "double"}, default="auto"
+        "double" forbids kernel values rounded to float32. The last residual is always float64.
+    warm_start : bool, default=False
+        Whether conjugate gradients start from the last fit. Its rows must come first.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    random_state : int, RandomState or None, default=None
+        Draws the centres and the preconditioner's pivots. None is 0, so that a fit repeats.
 
     Attributes
     ----------
     certificate_ : Certificate
         `primal`, `dual`, `gap` and `converged`, summed over the targets. Its `violation` is the
-        largest residual of the linear system, in the target's units.
+        largest residual of the linear system, in the target's units. With `n_centers` it is the
+        preconditioned residual: about the root mean square distance from the optimum's predictions.
     history_ : tuple of Certificate
         The certificate's course during the fit.
     intercept_ : float or array of shape (n_targets,)
         Zero without `fit_intercept`.
+    n_iter_ : int
+        The steps of conjugate gradients. A factorisation counts as one.
     dual_coef_, X_fit_
-        As in scikit-learn.
+        As in scikit-learn. With `n_centers` they have a row for each centre, unless the kernel is
+        precomputed: then the other rows stay, with coefficients of zero.
 
     Examples
     --------
@@ -122,12 +153,23 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
         solver: str = "auto",
+        n_centers: int | None = None,
         tol: float = 1e-4,
+        max_iter: int = -1,
+        max_time: float | None = None,
         n_jobs: int | None = None,
+        cache_size: float | None = None,
+        precision: str = "auto",
+        warm_start: bool = False,
+        verbose: bool = False,
+        random_state: Any = None,
     ) -> None:
         self.alpha, self.kernel, self.kernel_params = alpha, kernel, kernel_params
         self.gamma, self.degree, self.coef0 = gamma, degree, coef0
-        self.fit_intercept, self.solver, self.tol, self.n_jobs = fit_intercept, solver, tol, n_jobs
+        self.fit_intercept, self.solver, self.n_centers = fit_intercept, solver, n_centers
+        self.tol, self.max_iter, self.max_time = tol, max_iter, max_time
+        self.n_jobs, self.cache_size, self.precision = n_jobs, cache_size, precision
+        self.warm_start, self.verbose, self.random_state = warm_start, verbose, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -137,32 +179,35 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model to one target or several. A weight of k counts as k copies of its row."""
         check_parameters(self, **RULES)
-        with inputs.unchanged_on_failure(self):
-            points = inputs.checked_points(self, X, fitting=True)
+        if self.n_centers is not None and self.solver == "cholesky":
+            raise ValueError("n_centers is solved by conjugate gradients. Leave solver='auto'.")
+        with inputs.unchanged_on_failure(self), progress_bar(self.tol, bool(self.verbose)) as bar:
+            limits, points = self._limits(bar), inputs.checked_points(self, X, fitting=True)
             target = self._checked_target(y, points.shape[0])
-            weights = inputs.checked_weights(sample_weight, len(target))
-            kept = np.flatnonzero(weights)
             columns = target.reshape(len(target), -1).astype(float)
-            ridge = Ridge(
-                columns[kept], weights[kept], self._alphas(columns.shape[1]), self.fit_intercept
-            )
+            weights = inputs.checked_weights(sample_weight, len(target))
+            ridge = Ridge(columns, weights, self._alphas(columns.shape[1]), self.fit_intercept)
             self._fit_function = None
             if is_plain_callable(self):
                 self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
+            elif is_precomputed(self):
+                inputs.require_square(points)
             stored = is_precomputed(self) or is_plain_callable(self)
             kernel = None if stored else ridge_kernel(self, points.shape[1])
-            indefinite = kernel is not None and kernel._is_indefinite()
-            solution = solve_ridge(self._gram(kernel, points, kept), ridge, self.tol, indefinite)
-            coefficients = np.zeros(columns.shape[::-1])
-            coefficients[:, kept] = solution.coefficients.T
+            solve = self._solve_exactly if self.n_centers is None else self._solve_on_centres
+            centres, rows, solution = solve(kernel, points, ridge, limits)
+            coefficients = np.zeros((columns.shape[1], centres.shape[0]))
+            coefficients[:, rows] = solution.coefficients.T
             self._adopt(
-                Expansion(kernel, points, coefficients, solution.intercepts),
+                Expansion(kernel, centres, coefficients, solution.intercepts),
                 solution.history,
                 flat=target.ndim == 1,
                 single=points.dtype == target.dtype == np.float32,
             )
-        if not self.certificate_.converged:
-            warnings.warn(SINGULAR.format(self.certificate_), ConvergenceWarning, stacklevel=2)
+            if bar and self.certificate_.converged:
+                bar(1, self.certificate_.violation / ridge.spreads.max())
+        if message := solution.warning(self.max_iter, self.max_time):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def predict(self, X: Any) -> NDArray[np.floating[Any]]:
@@ -178,12 +223,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _adopt(
         self, expansion: Expansion, history: tuple[Certificate, ...], *, flat: bool, single: bool
     ) -> None:
-        """Become the fitted estimator of this expansion, whose centres are all the training rows.
+        """Become the fitted estimator of this expansion.
 
         `flat` says that y had one dimension, and `single` that it and X were float32.
         """
         self._expansion, self.X_fit_ = expansion, expansion.centres
         self.history_, self.certificate_ = history, history[-1]
+        self.n_iter_ = self.certificate_.steps
         outputs, dtype = (0 if flat else slice(None)), (np.float32 if single else np.float64)
         self.dual_coef_ = expansion.coefficients[outputs].T.astype(dtype)
         self.intercept_ = expansion.intercepts.astype(dtype)[outputs]
@@ -203,16 +249,80 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {targets} column(s).")
         return np.broadcast_to(alphas, targets)
 
-    def _gram(self, kernel: Kernel | None, points: Matrix, kept: Indices) -> Gram:
-        require_room(len(kept), matrices=1 if kernel else 2)
+    def _limits(self, bar: Progress | None) -> Limits:
+        def watch(violation: float) -> None:
+            if bar and violation > self.tol:
+                bar(math.log(violation) / math.log(self.tol) if violation < 1 else 0, violation)
+
+        deadline = math.inf if self.max_time is None else time.monotonic() + self.max_time
+        return Limits(
+            Limits.max_steps if self.max_iter < 0 else self.max_iter, deadline, watch=watch
+        )
+
+    def _solve_exactly(
+        self, kernel: Kernel | None, points: Matrix, ridge: Ridge, limits: Limits
+    ) -> tuple[Matrix, Indices, RidgeSolution]:
+        """The model's centres, the places among them that the solution is for, and the solution."""
+        kept = np.flatnonzero(ridge.weights)
+        solution = solve_ridge(
+            self._gram(kernel, points, kept, exact=self.precision == "double"),
+            replace(ridge, targets=ridge.targets[kept], weights=ridge.weights[kept]),
+            self.tol,
+            indefinite=kernel is not None and kernel._is_indefinite(),
+            solver=self.solver,
+            limits=limits,
+            room=None if self.cache_size is None else self.cache_size * 2**20,
+            guess=self._guess(kept, len(ridge.alphas)),
+            seed=self._random().randint(2**31 - 1),
+        )
+        return points, kept, solution
+
+    def _solve_on_centres(
+        self, kernel: Kernel | None, points: Matrix, ridge: Ridge, limits: Limits
+    ) -> tuple[Matrix, Indices, RidgeSolution]:
+        assert self.n_centers is not None
+        rows = choose_centres(ridge.weights, self.n_centers, random := self._random())
+        places = rows if is_precomputed(self) else np.arange(len(rows))
+        guess, seed = self._guess(places, len(ridge.alphas)), random.randint(2**31 - 1)
+        cross = self._cross(kernel, points, rows)
+        solution = solve_nystrom(cross, ridge, self.tol, limits=limits, guess=guess, seed=seed)
+        return points if is_precomputed(self) else points[rows], places, solution
+
+    def _random(self) -> Any:
+        return check_random_state(0 if self.random_state is None else self.random_state)
+
+    def _guess(self, places: Indices, targets: int) -> Floats | None:
+        """The last fit's coefficients at these places. The solver drops a guess that is no help."""
+        if not (self.warm_start and hasattr(self, "_expansion")):
+            return None
+        last = self._expansion.coefficients.T
+        padded = np.pad(last, ((0, max(0, places[-1] + 1 - len(last))), (0, 0)))
+        return padded[places] if last.shape[1] == targets else None
+
+    def _gram(
+        self, kernel: Kernel | None, points: Matrix, kept: Indices, exact: bool = True
+    ) -> Gram:
         workers = Workers(self.n_jobs)
+        if kernel is None:
+            require_room(len(kept))
         if is_precomputed(self):
-            inputs.require_square(points)
             return StoredGram(self._matrix(points, points), workers, kept)
         points = points if len(kept) == points.shape[0] else points[kept]
         if kernel is None:
             return StoredGram(self._matrix(points, points), workers)
-        return tiled_gram(kernel._bind(points, points), workers, Memory(None), exact=True)
+        return tiled_gram(kernel._bind(points, points), workers, Memory(None), exact)
+
+    def _cross(self, kernel: Kernel | None, points: Matrix, rows: Indices) -> CrossGram:
+        workers = Workers(self.n_jobs)
+        if kernel is not None:
+            return StreamedCross(kernel, points, rows, workers, self.precision == "double")
+        require_memory(
+            8 * points.shape[0] * len(rows),
+            f"Holding the kernel's values for {points.shape[0]:,} rows and {len(rows):,} centres",
+            "With a named kernel or a kernel object they are never held.",
+        )
+        given = points[:, rows] if is_precomputed(self) else points
+        return StoredCross(self._matrix(given, points[rows]), rows, workers)
 
     def _matrix(self, left: Matrix, right: Matrix) -> Floats:
         """The kernel values that the user gives, directly or through a function of two rows."""

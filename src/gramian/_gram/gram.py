@@ -4,12 +4,18 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from gramian._gram.workers import Workers
 from gramian._native import native
 from gramian._types import Floats, Indices, Values
+
+
+class Multiplier(Protocol):
+    def __call__(self, vectors: Floats, deadline: float = math.inf) -> Floats:
+        """K @ vectors, which are the columns of a matrix."""
 
 
 class Gram(ABC):
@@ -48,6 +54,29 @@ class Gram(ABC):
     def subset(self, rows: Indices) -> "Gram":
         """The matrix of these rows alone."""
 
+    @property
+    def dtype(self) -> type[np.float32 | np.float64]:
+        return np.float64 if self.is_exact else np.float32
+
+    @property
+    def cost(self) -> float:
+        """The work for one value, in features of a dense float32 dot product."""
+        return READ_COST
+
+    def multiplier(self, room: float = 0) -> Multiplier:
+        """Products with all of K, which may keep `room` bytes of it from one to the next."""
+        rows = np.arange(len(self))
+
+        def times(vectors: Floats, deadline: float = math.inf) -> Floats:
+            return np.column_stack([self.product(rows, one.copy(), deadline) for one in vectors.T])
+
+        return times
+
+    def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
+        """out[slots] = K[rows]."""
+        for row, slot in zip(rows, slots, strict=True):
+            out[slot] = self.product(np.array([row]), np.ones(1), deadline)
+
     def product_on(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
@@ -74,6 +103,42 @@ class Gram(ABC):
     def cached(self) -> Iterator["Gram"]:
         """The same matrix, keeping what it computes where that pays."""
         yield self
+
+
+class CrossGram(ABC):
+    """The n × m matrix K of a kernel between all rows and a few of them, the centres."""
+
+    workers: Workers
+    #: The rows that are centres.
+    centres: Indices
+    #: Whether kernel values are float64.
+    is_exact = True
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def block(self, rows: Indices, deadline: float = math.inf) -> Values:
+        """K[rows], which the caller may change."""
+
+    @abstractmethod
+    def times(self, coefficients: Floats, deadline: float = math.inf) -> Floats:
+        """K @ coefficients."""
+
+    @abstractmethod
+    def transposed_times(self, vectors: Floats, deadline: float = math.inf) -> Floats:
+        """Kᵀ @ vectors."""
+
+    def normal_times(
+        self, weights: Floats, coefficients: Floats, deadline: float = math.inf
+    ) -> Floats:
+        """Kᵀ @ diag(weights) @ K @ coefficients."""
+        values = self.times(coefficients, deadline)
+        return self.transposed_times(weights[:, None] * values, deadline)
+
+    def exact(self) -> "CrossGram":
+        """The same matrix with float64 values."""
+        return self
 
 
 class StoredGram(Gram):

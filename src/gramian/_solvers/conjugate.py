@@ -1,0 +1,166 @@
+"""Preconditioned conjugate gradients, run in float32 where they can and checked in float64."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from gramian._gram.workers import Overdue
+from gramian._solvers.certificate import Certificate
+from gramian._solvers.limits import Limits
+from gramian._types import Floats
+
+# A column whose squared residual has fallen by this much has nothing left but rounding.
+EXHAUSTED = 1e-32
+# The recurrence drifts from the true residual, so it is run a little past the tolerance.
+MARGIN = 0.8
+# A run has stalled when its residual has not halved in this many steps, nor in half its length.
+PATIENCE = 100
+# The float64 pass that ends a run takes about as long as this many steps in float32.
+STEPS_PER_CHECK = 2.5
+
+
+class Outcome(IntEnum):
+    """In rising order of how much the user needs to hear of it."""
+
+    CONVERGED = 0
+    MAX_ITER = 1
+    MAX_TIME = 2
+    STALLED = 3
+    SINGULAR = 4
+    INDEFINITE = 5
+
+
+class NotPositive(Exception):
+    """The matrix, or its preconditioner, has a direction without positive curvature."""
+
+
+@dataclass(frozen=True)
+class Iterate:
+    solution: Floats
+    residual: Floats
+    certificate: Certificate
+    #: The violation as a share of its target's size, which is what `tol` limits.
+    share: float
+
+
+class System(ABC):
+    """A symmetric system A @ solution = right, with one column for each target."""
+
+    right: Floats
+    #: Whether `times` is as accurate as `residual`.
+    is_exact: bool
+
+    @abstractmethod
+    def prepare(self, limits: Limits, exact: bool) -> None:
+        """Build what `times` and `precondition` need: in float64 if `exact`, or if it must be."""
+
+    @abstractmethod
+    def times(self, vectors: Floats, deadline: float) -> Floats: ...
+
+    @abstractmethod
+    def precondition(self, residual: Floats) -> Floats: ...
+
+    @abstractmethod
+    def residual(self, solution: Floats) -> Floats:
+        """right − A @ solution, from float64 kernel values."""
+
+    @abstractmethod
+    def assess(self, solution: Floats, residual: Floats, steps: int) -> Iterate: ...
+
+
+def conjugate_gradients(
+    times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    """Ever better solutions of A @ solution = right, with their residuals. Columns go in step."""
+    # Whatever the targets' size, the vectors must stay within float32's range.
+    scale = np.abs(right).max(axis=0) + np.finfo(float).tiny
+    solution, residual = np.zeros(right.shape), right / scale
+    direction = precondition(residual)
+    size = _dots(residual, direction)
+    least = EXHAUSTED * np.abs(size)
+    while (live := ~(np.abs(size) <= least)).any():
+        image = times(direction)
+        curvature = _dots(direction, image)
+        if not ((curvature > 0) & (size > 0))[live].all():
+            raise NotPositive
+        length = _quotient(size, curvature, live)
+        solution, residual = solution + length * direction, residual - length * image
+        yield solution * scale, residual * scale
+        descent = precondition(residual)
+        last_size, size = size, _dots(residual, descent)
+        direction = descent + _quotient(size, last_size, live) * direction
+
+
+def solve_system(
+    system: System, guess: Floats | None, tol: float, limits: Limits
+) -> tuple[Floats, tuple[Certificate, ...], Outcome]:
+    """Each run starts from the true residual of the last. One that fails hands over to float64."""
+    current = system.assess(np.zeros(system.right.shape), system.right, 0)
+    if guess is not None and not limits.is_late():
+        warm = system.assess(guess, system.residual(guess), 0)
+        current = warm if warm.certificate.primal < current.certificate.primal else current
+    history = [current.certificate]
+    while not current.certificate.converged:
+        start, (reached, outcome) = current, _run(system, current, history, tol, limits)
+        if reached is not start:
+            steps = history.pop().steps
+            current = system.assess(reached.solution, system.residual(reached.solution), steps)
+            history.append(current.certificate)
+        if current.certificate.converged:
+            break
+        if outcome is Outcome.CONVERGED and current.share < start.share / 2:
+            continue
+        if system.is_exact or outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME):
+            return current.solution, tuple(history), outcome or Outcome.STALLED
+        system.prepare(limits, exact=True)
+    return current.solution, tuple(history), Outcome.CONVERGED
+
+
+def _run(
+    system: System, start: Iterate, history: list[Certificate], tol: float, limits: Limits
+) -> tuple[Iterate, Outcome]:
+    """Iterate until the recurrence meets `tol`, a limit is near, or nothing more is gained."""
+    iterates = conjugate_gradients(
+        lambda vectors: system.times(vectors, limits.deadline), system.precondition, start.residual
+    )
+    latest = best = start
+    first = halved_at = steps = history[-1].steps
+    halved_to, pace, outcome = math.inf, 0.0, Outcome.STALLED
+    try:
+        while steps - halved_at < max(PATIENCE, halved_at - first):
+            if steps >= limits.max_steps:
+                return latest, Outcome.MAX_ITER
+            # The last moments before a deadline belong to the true residual.
+            if (now := time.monotonic()) + (1 + STEPS_PER_CHECK) * pace >= limits.deadline:
+                return latest, Outcome.MAX_TIME
+            if (step := next(iterates, None)) is None:
+                break
+            steps, pace = steps + 1, max(pace, time.monotonic() - now)
+            latest = system.assess(start.solution + step[0], step[1], steps)
+            history.append(latest.certificate)
+            limits.watch(latest.share)
+            if latest.share <= MARGIN * tol:
+                return latest, Outcome.CONVERGED
+            if latest.share < halved_to / 2:
+                halved_at, halved_to = steps, latest.share
+            best = min(best, latest, key=lambda iterate: iterate.share)
+    except Overdue:
+        return latest, Outcome.MAX_TIME
+    except NotPositive:
+        outcome = Outcome.INDEFINITE
+    if best is start and latest is not start:
+        history.append(system.assess(start.solution, start.residual, steps).certificate)
+    return best, outcome
+
+
+def _dots(one: Floats, other: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->j", one, other))
+
+
+def _quotient(above: Floats, below: Floats, live: Floats) -> Floats:
+    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=live))

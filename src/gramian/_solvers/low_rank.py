@@ -1,0 +1,168 @@
+"""A preconditioner for K + alpha/weights, by randomly pivoted Cholesky (arXiv 2304.12465).
+
+With S = √weights, SKS = FᵀF + E for a factor F of few rows. The preconditioner is FᵀF + D, where
+D stands for E + alpha: a multiple of the identity, or its blocks on groups of similar rows.
+"""
+
+import math
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._gram.workers import Overdue
+from gramian._solvers.triangular import Cholesky, add_outer, bands, inverted
+from gramian._types import Floats, Indices, Values
+
+# Pivots are drawn this many at a time, so that their elimination is a matrix product.
+PIVOTS_AT_ONCE = 128
+# A pivot that others of its draw explain down to this share of the largest is left out.
+LEAST_PIVOT = 1e-3
+# What remains of the diagonal is noise below this many roundings of what it was.
+NOISE = 30
+# Woodbury's formula cancels down to D, which must be this many roundings of the trace.
+LEAST_SHIFT = 4
+# A task reads this many columns of the factor.
+COLUMNS_PER_TASK = 2048
+# Above this cost, the blocks of D repay their making: they save over half the passes on images.
+MIN_COST_FOR_BLOCKS = 150
+BLOCK_ROWS = 1024
+# The rows of the factor by which similar points are told apart.
+LEADING_ROWS = 64
+# Blocks keep this share of E's mean diagonal as a shift, for the part of E outside them.
+BLOCK_SHIFT = 0.1
+
+
+def pivoted_cholesky(
+    gram: Gram,
+    rank: int,
+    random: np.random.Generator,
+    deadline: float = math.inf,
+    roots: Floats | None = None,
+    enough: float = 0,
+) -> tuple[Values, Floats]:
+    """F with up to `rank` rows, and the diagonal of SKS − FᵀF, where S is `roots`.
+
+    It stops early at the deadline, or once the trace that remains is under `enough` for each row.
+    """
+    scale = np.ones(len(gram)) if roots is None else roots
+    remainder = scale**2 * gram.diagonal()
+    noise = NOISE * gram.rounding * np.abs(remainder)
+    factor, done = np.empty((rank, len(gram)), gram.dtype), 0
+
+    def eliminate(pivots: Indices, inverse: Values) -> None:
+        new, known = factor[done : done + len(pivots)], factor[:done, pivots].T
+        gram.write_rows(pivots, new, np.arange(len(pivots)), deadline)
+        left, right = inverse * scale[pivots].astype(gram.dtype), inverse @ known
+
+        def update(part: slice) -> None:
+            own = left @ new[:, part]
+            own *= scale[part].astype(gram.dtype)
+            own -= right @ factor[:done, part]
+            new[:, part] = own
+            remainder[part] -= np.einsum("ij,ij->j", own, own)
+
+        gram.workers.map(update, bands(len(gram), COLUMNS_PER_TASK))
+
+    try:
+        while done < rank and (odds := remainder * (remainder > noise)).sum() > enough * done:
+            count = min(PIVOTS_AT_ONCE, rank - done)
+            drawn = np.unique(random.choice(len(gram), count, p=odds / odds.sum()))
+            known = factor[:done, drawn]
+            block = gram.block(drawn) * np.outer(scale[drawn], scale[drawn]) - known.T @ known
+            chosen, lower = _independent(block, noise[drawn].max())
+            if not len(chosen):
+                break
+            eliminate(drawn[chosen], inverted(lower).astype(gram.dtype))
+            done += len(chosen)
+    except Overdue:
+        pass
+    return factor[:done], remainder
+
+
+def _independent(block: Floats, noise: float) -> tuple[Indices, Floats]:
+    """The rows of a block that are far from dependent, and their Cholesky factor."""
+    from scipy.linalg import lapack
+
+    largest = block.diagonal().max()
+    lower, order, rank, _ = lapack.dpstrf(block, tol=max(noise, LEAST_PIVOT * largest), lower=1)
+    rank *= bool(largest > noise)
+    return order[:rank] - 1, lower[:rank, :rank]
+
+
+class LowRank:
+    """Call it for about (K + alpha/weights)⁻¹ @ residual. The factor stops growing at `deadline`."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        weights: Floats,
+        alpha: float,
+        rank: int,
+        seed: int,
+        deadline: float = math.inf,
+    ) -> None:
+        self._workers, self._roots = gram.workers, np.sqrt(weights)
+        diagonal, random = np.abs(weights * gram.diagonal()), np.random.default_rng(seed)
+        factor, remainder = pivoted_cholesky(gram, rank, random, deadline, self._roots, alpha)
+        #: Whether a pivot proved K indefinite.
+        self.is_indefinite = bool((remainder < -math.sqrt(gram.rounding) * diagonal.max()).any())
+        # The trace of an indefinite matrix's factor can be far above its own.
+        trace = max(diagonal.sum(), -remainder.sum())
+        least = LEAST_SHIFT * float(np.finfo(gram.dtype).eps) * trace
+        unexplained = float(np.maximum(remainder, 0).mean())
+        #: Whether this precision is too coarse for the small eigenvalues.
+        self.is_blunt = alpha + unexplained < least / LEAST_SHIFT
+        self._factor, self._shift = factor, max(alpha + unexplained, least) or 1.0
+        #: Groups of rows, each with the W that makes W(D/shift)Wᵀ the identity on it.
+        self._blocks: list[tuple[Indices, Values]] = []
+        if self.has_blocks(gram) and unexplained > alpha and deadline == math.inf:
+            self._add_blocks(gram, max(alpha + BLOCK_SHIFT * unexplained, least))
+        core = np.diag(np.full(len(factor), self._shift))
+        add_outer(core, factor, gram.workers)
+        self._core = Cholesky(core, gram.workers)
+        self.nbytes = factor.nbytes + core.nbytes + sum(W.nbytes for _, W in self._blocks)
+
+    @staticmethod
+    def has_blocks(gram: Gram) -> bool:
+        return gram.cost >= MIN_COST_FOR_BLOCKS
+
+    def __call__(self, residual: Floats) -> Floats:
+        factor, parts = self._factor, bands(len(residual), COLUMNS_PER_TASK)
+        vectors = (self._roots[:, None] * residual).astype(factor.dtype)
+        for rows, whitener in self._blocks:
+            vectors[rows] = whitener @ vectors[rows]
+        sums = self._workers.map(lambda part: factor[:, part] @ vectors[part], parts)
+        shares = self._core.solve(np.sum(sums, axis=0, dtype=float)).astype(factor.dtype)
+        vectors -= np.vstack(self._workers.map(lambda part: factor[:, part].T @ shares, parts))
+        for rows, whitener in self._blocks:
+            vectors[rows] = whitener.T @ vectors[rows]
+        return np.asarray(vectors * (self._roots / self._shift)[:, None])
+
+    def _add_blocks(self, gram: Gram, shift: float) -> None:
+        """Whiten the factor by each block of D, which leaves Woodbury's formula as it was."""
+
+        def whiten(rows: Indices) -> tuple[Indices, Values]:
+            own, roots = self._factor.take(rows, axis=1), self._roots[rows]
+            block = gram.block(rows) * np.outer(roots, roots) - own.T @ own
+            block[np.diag_indices_from(block)] += shift
+            try:
+                whitener = inverted(np.linalg.cholesky(block / self._shift)).astype(gram.dtype)
+            except np.linalg.LinAlgError:
+                return rows, np.eye(len(rows), dtype=gram.dtype)
+            for band in bands(len(own)):
+                self._workers.check()
+                self._factor[band, rows] = own[band] @ whitener.T
+            return rows, whitener
+
+        groups = _similar_rows(self._factor[:LEADING_ROWS].T, np.arange(len(gram)))
+        self._blocks = self._workers.map(whiten, groups) if len(self._factor) else []
+
+
+def _similar_rows(coordinates: Values, rows: Indices) -> list[Indices]:
+    """Halve the rows along their principal axis until the groups are small."""
+    if len(rows) <= BLOCK_ROWS or not coordinates.size:
+        return [rows]
+    centred = coordinates[rows] - coordinates[rows].mean(axis=0)
+    axis = np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    halves = np.array_split(rows[np.argsort(centred @ axis)], 2)
+    return [group for half in halves for group in _similar_rows(coordinates, np.sort(half))]

@@ -1,0 +1,66 @@
+"""Exact kernel ridge: the choice between a factorisation and conjugate gradients."""
+
+import math
+from dataclasses import replace
+
+from gramian._gram.gram import Gram
+from gramian._gram.memory import machine_memory
+from gramian._solvers.conjugate import Outcome
+from gramian._solvers.limits import Limits
+from gramian._solvers.ridge import Ridge, RidgeSolution, for_each_alpha
+from gramian._solvers.ridge_direct import solve_directly
+from gramian._solvers.ridge_iterative import solve_iteratively
+from gramian._types import Floats
+
+# Up to this many rows a factorisation takes a moment, whatever the limits.
+FEW_ROWS = 1500
+# Iterating is not worth a try where a factorisation costs no more than this many passes over K.
+USUAL_PASSES = 80
+# What a target adds to the cost of each kernel value in a pass.
+COST_PER_TARGET = 4
+NO_LIMITS = Limits()
+
+
+def solve_ridge(
+    gram: Gram,
+    ridge: Ridge,
+    tol: float,
+    indefinite: bool = False,
+    *,
+    solver: str = "auto",
+    limits: Limits = NO_LIMITS,
+    room: float | None = None,
+    guess: Floats | None = None,
+    seed: int = 0,
+) -> RidgeSolution:
+    """`indefinite` is what is known of the kernel, and `room` a limit in bytes.
+
+    An ill-conditioned system shows itself by the passes it takes. So "auto" iterates for as long
+    as a factorisation would take, and then factorises if the matrix fits.
+    """
+    rows, room = len(gram), machine_memory() / 4 if room is None else room
+    may_factorise = solver == "auto" and 8 * rows**2 <= room
+
+    def solve(part: Ridge, guess: Floats | None) -> RidgeSolution:
+        if solver == "cholesky" or (solver == "auto" and rows <= FEW_ROWS):
+            return solve_directly(gram, part, tol, limits.deadline if rows > FEW_ROWS else math.inf)
+        if not may_factorise:
+            return solve_iteratively(gram, part, tol, limits, room, guess, seed)
+        # n³/3 for the factorisation, and n²/2 kernel values for a pass.
+        passes = int(2 * rows / 3 / (gram.cost + COST_PER_TARGET * len(part.alphas)))
+        # A factorisation that is cut short leaves nothing, so a deadline is met by iterating.
+        quicker = passes <= USUAL_PASSES and limits.deadline == math.inf
+        if quicker or indefinite or not part.alphas[0]:
+            return solve_directly(gram, part, tol, limits.deadline)
+        trial = replace(limits, max_steps=min(limits.max_steps, max(passes, USUAL_PASSES)))
+        iterated = solve_iteratively(gram, part, tol, trial, room, guess, seed)
+        if iterated.outcome is Outcome.CONVERGED or limits.are_spent(iterated.history[-1].steps):
+            return iterated
+        if iterated.outcome is not Outcome.MAX_TIME:
+            factorised = solve_directly(gram, part, tol, limits.deadline)
+            if factorised.outcome is not Outcome.MAX_TIME:
+                return factorised
+        return replace(iterated, outcome=Outcome.MAX_TIME)
+
+    solution = for_each_alpha(ridge, guess, solve)
+    return solution.without_bounds() if indefinite else solution

@@ -1,0 +1,103 @@
+"""Kernel ridge by factorising its matrix.
+
+With S = √W, the coefficients of f are Su, where (SKS + alpha·I) u = S(y − b).
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gramian._gram.gram import Gram
+from gramian._gram.workers import Overdue, Workers, blas_threads
+from gramian._solvers.conjugate import Outcome
+from gramian._solvers.qp import EPSILON
+from gramian._solvers.ridge import Ridge, RidgeSolution, own_threads, require_finite, require_room
+from gramian._solvers.triangular import Cholesky
+from gramian._types import Floats
+
+# A valid kernel's matrix that was rounded to float32 can have eigenvalues this far below zero.
+FLOAT32_SPECTRUM = 1e-6
+# An alpha of this share of the trace is safely above rounding, with no need to estimate.
+SAFE_ALPHA = 1e-12
+
+
+def solve_directly(gram: Gram, ridge: Ridge, tol: float, deadline: float) -> RidgeSolution:
+    """For targets of one alpha. A factorisation that the deadline cuts short leaves f = 0."""
+    require_room(len(gram))
+    gram, zero = gram.exact(), np.zeros(ridge.targets.shape)
+    with own_threads():
+        start = ridge.assess(zero, ridge.centred(ridge.targets), tol, steps=0).certificate
+    try:
+        coefficients, indefinite = _coefficients(gram, ridge, deadline)
+    except Overdue:
+        outcome = Outcome.CONVERGED if start.converged else Outcome.MAX_TIME
+        return RidgeSolution(zero, ridge.best_intercepts(ridge.targets), (start,), outcome)
+    with own_threads():
+        # A small alpha magnifies the rounding in the sum, which has to be zero.
+        coefficients = ridge.balanced(coefficients)
+        require_finite(fitted := gram.multiplier()(coefficients))
+        end = ridge.assess(coefficients, ridge.residuals(coefficients, fitted), tol, 1).certificate
+    intercepts = ridge.best_intercepts(ridge.targets - fitted)
+    outcome = Outcome.CONVERGED if end.converged else Outcome.SINGULAR
+    solution = RidgeSolution(coefficients, intercepts, (start, end), outcome)
+    return solution.without_bounds() if indefinite else solution
+
+
+def _coefficients(gram: Gram, ridge: Ridge, deadline: float) -> tuple[Floats, bool]:
+    """The coefficients, and whether the kernel proved indefinite."""
+    roots, alpha = np.sqrt(ridge.weights)[:, None], ridge.alphas[0]
+    with own_threads():
+        right = roots * ridge.centred(ridge.targets)
+        solved = _by_cholesky(_system(gram, ridge, deadline), right, alpha, gram.workers, deadline)
+        if solved is not None:
+            return roots * solved, False
+    require_room(len(gram), matrices=2)
+    with blas_threads(gram.workers.threads), np.errstate(all="ignore"):
+        solved, spectrum = _by_spectrum(_system(gram, ridge, deadline), right)
+        return roots * solved, spectrum[0] - alpha < -FLOAT32_SPECTRUM * np.abs(spectrum).max()
+
+
+def _system(gram: Gram, ridge: Ridge, deadline: float) -> Floats:
+    """SKS + alpha·I in Fortran order, in the memory of one block. Its lower triangle counts."""
+    from scipy.linalg import blas
+
+    block, roots = gram.block(np.arange(len(gram)), deadline), np.sqrt(ridge.weights)
+    # LAPACK would copy a block whose rows are padded, so they close ranks as they are scaled.
+    matrix: Floats = as_strided(block, strides=(block.itemsize * len(block), block.itemsize))
+    for row, root in enumerate(roots):
+        matrix[row] = block[row] * (root * roots)
+    matrix = matrix.T
+    require_finite(pull := matrix @ (unit := roots / np.linalg.norm(roots)))
+    if ridge.fit_intercept:
+        # The intercept takes over the constant direction. Project it out, and leave it an
+        # eigenvalue of ordinary size, which the centred targets never meet.
+        along = unit @ pull + np.abs(matrix.diagonal()).mean()
+        matrix = blas.dsyr2(-1, unit, pull - along / 2 * unit, a=matrix, lower=1, overwrite_a=1)
+    matrix[np.diag_indices_from(matrix)] += ridge.alphas[0]
+    return matrix
+
+
+def _by_cholesky(
+    matrix: Floats, right: Floats, alpha: float, workers: Workers, deadline: float
+) -> Floats | None:
+    """The solution, or None unless the matrix is positive definite by more than its rounding."""
+    from scipy.linalg import lapack
+
+    # The trace of a positive definite matrix bounds its norm.
+    size = matrix.trace()
+    try:
+        Cholesky(matrix, workers, deadline)
+    except np.linalg.LinAlgError:
+        return None
+    if alpha < SAFE_ALPHA * size and lapack.dpocon(matrix, size, uplo="L")[0] < EPSILON:
+        return None
+    return np.asarray(lapack.dpotrs(matrix, right, lower=1)[0])
+
+
+def _by_spectrum(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """The shortest least-squares solution, and the eigenvalues in rising order."""
+    from scipy.linalg import eigh
+
+    spectrum, vectors = eigh(matrix, lower=True, overwrite_a=True, check_finite=False)
+    rounding = (4 + np.sqrt(len(matrix))) * EPSILON * np.abs(spectrum).max()
+    divisors = np.where(np.abs(spectrum) > rounding, spectrum, np.inf)
+    return vectors @ (vectors.T @ right / divisors[:, None]), spectrum

@@ -1,0 +1,107 @@
+"""Kernel ridge by conjugate gradients on (K + alpha/w) @ coefficients = y − b, without holding K.
+
+With an intercept the coefficients sum to zero, and every direction is kept in that plane.
+"""
+
+import numpy as np
+
+from gramian._gram.gram import Gram
+from gramian._solvers.conjugate import Iterate, Outcome, System, solve_system
+from gramian._solvers.limits import Limits
+from gramian._solvers.low_rank import BLOCK_ROWS, LowRank
+from gramian._solvers.ridge import Ridge, RidgeSolution, own_threads, require_finite, require_memory
+from gramian._types import Floats
+
+# The factor costs n·rank², and the passes about n/rank times n²·cost. Measured, their sum is
+# least near rank³ = this · n² · cost.
+RANK_BALANCE = 0.5
+# The preconditioner's most of the memory limit. Kept kernel values get what it leaves.
+MEMORY_SHARE = 0.7
+# The factor's most of the time that is left. Its core then takes about as long again.
+TIME_SHARE = 0.2
+# The iteration holds about this many arrays shaped as the targets.
+VECTORS = 16
+
+
+def solve_iteratively(
+    gram: Gram,
+    ridge: Ridge,
+    tol: float,
+    limits: Limits,
+    room: float,
+    guess: Floats | None,
+    seed: int,
+) -> RidgeSolution:
+    """For targets of one alpha. `room` limits the bytes of the preconditioner and of kept values."""
+    require_memory(
+        8 * VECTORS * ridge.targets.size,
+        "Iterating on {:,} rows and {:,} targets".format(*ridge.targets.shape),
+        "Fit fewer targets at a time.",
+    )
+    with own_threads():
+        require_finite(gram.diagonal())
+        system = _Exact(gram, ridge, tol, room, seed)
+        system.prepare(limits, exact=False)
+        guess = None if guess is None else ridge.balanced(guess)
+        coefficients, history, outcome = solve_system(system, guess, tol, limits)
+        solution = RidgeSolution(coefficients, system.intercepts(coefficients), history, outcome)
+    indefinite = system.is_indefinite or outcome is Outcome.INDEFINITE
+    return solution.without_bounds() if indefinite else solution
+
+
+class _Exact(System):
+    def __init__(self, gram: Gram, ridge: Ridge, tol: float, room: float, seed: int) -> None:
+        self._gram, self._ridge, self._tol, self._room, self._seed = gram, ridge, tol, room, seed
+        self.right, self.is_indefinite = ridge.centred(ridge.targets), False
+        #: The intercepts of each solution whose true residual is known.
+        self._checked: list[tuple[Floats, Floats]] = []
+
+    def prepare(self, limits: Limits, exact: bool) -> None:
+        gram, ridge = self._gram.exact() if exact else self._gram, self._ridge
+        # A float32 attempt must make room before its successor is built.
+        vars(self).pop("_low_rank", None), vars(self).pop("_times", None)
+        rank, deadline = _rank(gram, self._room), limits.with_time_share(TIME_SHARE).deadline
+        try:
+            self._low_rank = LowRank(
+                gram, ridge.weights, ridge.alphas[0], rank, self._seed, deadline
+            )
+        except np.linalg.LinAlgError:
+            self._low_rank = LowRank(gram, ridge.weights, ridge.alphas[0], 0, self._seed, deadline)
+        if self._low_rank.is_blunt and not gram.is_exact:
+            return self.prepare(limits, exact=True)
+        self.is_exact, self.is_indefinite = gram.is_exact, self._low_rank.is_indefinite
+        self._times = gram.multiplier(max(0, self._room - self._low_rank.nbytes))
+        if ridge.fit_intercept:
+            self._level = self._low_rank(np.ones((len(gram), 1)))
+        return None
+
+    def times(self, vectors: Floats, deadline: float) -> Floats:
+        return self._ridge.centred(self._times(vectors, deadline)) + self._ridge.slack(vectors)
+
+    def precondition(self, residual: Floats) -> Floats:
+        step = self._low_rank(residual)
+        if self._ridge.fit_intercept:
+            step -= self._level * (step.sum(axis=0) / self._level.sum())
+        return step
+
+    def residual(self, solution: Floats) -> Floats:
+        fitted = (self._times if self.is_exact else self._gram.exact().multiplier())(solution)
+        require_finite(fitted)
+        self._checked.append((solution, self._ridge.best_intercepts(self._ridge.targets - fitted)))
+        return self._ridge.residuals(solution, fitted)
+
+    def assess(self, solution: Floats, residual: Floats, steps: int) -> Iterate:
+        return self._ridge.assess(solution, residual, self._tol, steps)
+
+    def intercepts(self, solution: Floats) -> Floats:
+        known = (intercepts for checked, intercepts in self._checked if checked is solution)
+        return next(known, self._ridge.best_intercepts(self._ridge.targets))
+
+
+def _rank(gram: Gram, room: float) -> int:
+    """The rank that takes least time in all, or else the largest that fits with its core."""
+    rows, width = len(gram), np.dtype(gram.dtype).itemsize
+    cost = gram.cost * 4 / width
+    spare = max(0, MEMORY_SHARE * room - LowRank.has_blocks(gram) * width * rows * BLOCK_ROWS)
+    fitting = (np.sqrt((width * rows) ** 2 + 32 * spare) - width * rows) / 16
+    return int(min(rows, (RANK_BALANCE * rows**2 * cost) ** (1 / 3), fitting))

@@ -1,0 +1,102 @@
+"""Cholesky factors and AAᵀ, computed in squares.
+
+One call of LAPACK on a large matrix is deaf to Ctrl-C and to deadlines for many seconds. Here the
+squares are the workers' tasks, so callers keep BLAS itself to one thread.
+"""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from gramian._gram.workers import Workers
+from gramian._types import Floats, Values
+
+# Products of this side and depth run near BLAS's best speed, and take under a tenth of a second.
+SIDE, DEPTH = 384, 8192
+
+
+def bands(count: int, side: int = SIDE) -> list[slice]:
+    return [slice(start, min(start + side, count)) for start in range(0, count, side)]
+
+
+def add_outer(total: Floats, factor: Values, workers: Workers, deadline: float = math.inf) -> None:
+    """Add factor @ factor.T to the lower triangle of `total`."""
+
+    def add(square: tuple[slice, slice]) -> None:
+        for part in bands(factor.shape[1], DEPTH):
+            workers.check(deadline)
+            total[square] += factor[square[0], part] @ factor[square[1], part].T
+
+    cuts = bands(len(total))
+    workers.map(add, [(one, other) for at, other in enumerate(cuts) for one in cuts[at:]])
+
+
+class Cholesky:
+    """L with LLᵀ = matrix, which overwrites its lower triangle.
+
+    Raises `numpy.linalg.LinAlgError` unless the matrix is positive definite.
+    """
+
+    def __init__(self, matrix: Floats, workers: Workers, deadline: float = math.inf) -> None:
+        self._lower, self._workers, self._bands = matrix, workers, bands(len(matrix))
+        for at, band in enumerate(self._bands):
+            workers.map(partial(self._eliminate, band), self._bands[at:], deadline)
+            matrix[band, band] = np.linalg.cholesky(matrix[band, band])
+            if not np.isfinite(matrix[band, band].diagonal()).all():
+                raise np.linalg.LinAlgError("Matrix is not finite")
+            workers.map(partial(self._divide, band), self._bands[at + 1 :], deadline)
+
+    def forward(self, right: Values, deadline: float = math.inf) -> Floats:
+        """L⁻¹ @ right."""
+        solved = np.empty(right.shape)
+
+        def solve(columns: slice) -> None:
+            own = solved[:, columns]
+            for band, inverse in zip(self._bands, self._inverses, strict=True):
+                self._workers.check(deadline)
+                known = self._lower[band, : band.start] @ own[: band.start]
+                own[band] = inverse @ (right[band, columns] - known)
+
+        self._workers.map(solve, bands(right.shape[1]))
+        return solved
+
+    def backward(self, right: Floats) -> Floats:
+        """L⁻ᵀ @ right."""
+        solved = right.copy()
+        for band, inverse in zip(self._bands[::-1], self._inverses[::-1], strict=True):
+            solved[band] = inverse.T @ solved[band]
+            solved[: band.start] -= self._lower[band, : band.start].T @ solved[band]
+        return solved
+
+    def solve(self, right: Values) -> Floats:
+        """matrix⁻¹ @ right."""
+        return self.backward(self.forward(right))
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """Lᵀ @ vectors."""
+        total = np.zeros(vectors.shape)
+        for band in self._bands:
+            total[: band.stop] += self._lower[band, : band.stop].T @ vectors[band]
+        return total
+
+    @cached_property
+    def _inverses(self) -> list[Floats]:
+        return [inverted(self._lower[band, band]) for band in self._bands]
+
+    def _eliminate(self, columns: slice, rows: slice) -> None:
+        for done in bands(columns.start, DEPTH):
+            self._lower[rows, columns] -= self._lower[rows, done] @ self._lower[columns, done].T
+
+    def _divide(self, columns: slice, rows: slice) -> None:
+        from scipy.linalg import blas
+
+        corner, square = self._lower[columns, columns], self._lower[rows, columns]
+        square[:] = blas.dtrsm(1, corner, square, side=1, lower=1, trans_a=1)
+
+
+def inverted(lower: Floats) -> Floats:
+    """The inverse of a small lower triangle."""
+    from scipy.linalg import lapack
+
+    return np.tril(lapack.dtrtri(lower, lower=1)[0])
