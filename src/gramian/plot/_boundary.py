@@ -1,0 +1,197 @@
+"""A model's decisions over one or two features."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+from sklearn.base import is_classifier, is_outlier_detector
+
+from gramian._estimators.inputs import require_length
+from gramian._types import Floats
+from gramian.plot import _style
+from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes
+from gramian.plot._subject import Subject, dense
+from gramian.plot._window import Window
+
+PADDING = 0.15
+TINT = 0.18
+MARGIN: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 0.8}
+
+
+def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> Axes:
+    """Draw a model over one or two features, with its margins and support vectors.
+
+    A classifier shows its regions, a one-class model its frontier, and a regressor its curve and
+    ε-tube, or its contours. Margins are dashed, and support vectors are ringed.
+
+    Parameters
+    ----------
+    model : fitted estimator, pipeline or search
+    X : array, sparse matrix or data frame with one or two columns
+        The points to show. Behind a pipeline, only support vectors among them can be ringed.
+    y : array of shape (n_rows,), default=None
+        Their labels or targets. None takes the model's predictions.
+    ax : matplotlib.axes.Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gramian import SVC, plot
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["even", "even", "odd", "odd"]
+    >>> ax = plot.boundary(SVC(C=10).fit(X, y), X, y)
+    >>> ax.get_legend_handles_labels()[1]
+    ['even', 'odd', 'margin', 'support vectors']
+    """
+    subject, window = Subject.of(model), Window.around(X, PADDING)
+    estimator, rows, grid = subject.estimator, subject.inputs(X), subject.inputs(window.grid)
+    y = np.asarray(estimator.predict(rows) if y is None else y)
+    if y.size != len(y):
+        raise ValueError(f"A picture can show one target, but y has shape {y.shape}.")
+    require_length(y := y.ravel(), "y", len(window.points))
+    ax = _style.axes(ax)
+    if is_classifier(estimator):
+        places = _classifier(ax, window, subject, grid, y)
+    elif is_outlier_detector(estimator):
+        places = _frontier(ax, window, estimator.decision_function(grid), y)
+    else:
+        places = _regressor(ax, window, estimator.predict(grid), y.astype(float), subject.tube)
+    if len(rings := _support(subject, window, rows, places)):
+        ring = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 4}
+        ax.scatter(*rings.T, s=3.5 * _area(len(y)), label="support vectors", **ring)
+    window.finish(ax, "f(x)")
+    _style.legend_below(ax)
+    return ax
+
+
+def _classifier(ax: Axes, window: Window, subject: Subject, grid: Any, y: NDArray[Any]) -> Floats:
+    """Like the other two painters, this returns the places where it drew the points."""
+    classes, scores = subject.estimator.classes_, subject.scores(grid)
+    known = classes.tolist()
+    if strays := [label for label in y.tolist() if label not in known]:
+        raise ValueError(f"y has the label {strays[0]!r}, but the model's classes are {known}.")
+    if len(classes) == 2:
+        _signed(ax, window, scores[:, 1])
+    else:
+        _regions(ax, window, subject.estimator.predict(grid)[:, None] == classes, scores)
+    places = _on_the_page(window, 0)
+    for index, label in enumerate(classes):
+        _dots(ax, places, y == label, _style.colour(index), _style.plain(label))
+    if subject.has_margin:
+        if window.is_line:
+            ax.hlines([-1, 1], *window.ticks[0, [0, -1]], **MARGIN)
+        else:
+            for own in scores.T:
+                _contour(ax, window, own, 1, linestyles="--", linewidths=MARGIN["linewidth"])
+        ax.plot([], [], label="margin", **MARGIN)
+    return places
+
+
+def _frontier(ax: Axes, window: Window, values: Floats, y: NDArray[Any]) -> Floats:
+    _signed(ax, window, values, (ORANGE, BLUE))
+    places = _on_the_page(window, 0)
+    _dots(ax, places, y == 1, BLUE, "inside")
+    _dots(ax, places, y != 1, ORANGE, "outside")
+    return places
+
+
+def _regressor(ax: Axes, window: Window, values: Floats, y: Floats, tube: float | None) -> Floats:
+    places, values = _on_the_page(window, y), window.folded(values)
+    if window.is_line:
+        _dots(ax, places, slice(None), BLUE, "data")
+        ax.plot(*window.ticks, values, color=ORANGE, linewidth=2, label="model", zorder=5)
+        if tube:
+            shade: dict[str, Any] = {"color": ORANGE, "alpha": TINT, "linewidth": 0}
+            ax.fill_between(window.ticks[0], values - tube, values + tube, label="ε-tube", **shade)
+    else:
+        filled = ax.contourf(*window.ticks, values, 14)
+        colours = {"c": y, "cmap": filled.cmap, "norm": filled.norm, "edgecolors": "white"}
+        ax.scatter(*places.T, s=_area(len(y)), linewidths=0.5, **colours)
+        ax.figure.colorbar(filled, ax=ax, label="f(x)")
+    return places
+
+
+def _signed(
+    ax: Axes, window: Window, values: Floats, colours: tuple[str, str] = (BLUE, ORANGE)
+) -> None:
+    """One colour for each sign, deeper with distance from zero."""
+    from matplotlib.colors import to_rgba
+
+    if window.is_line:
+        ax.plot(*window.ticks, values, color=INK)
+        _bands(ax, window, np.column_stack([values <= 0, values > 0]), colours)
+        return
+    depths = np.linspace(0.06, 0.42, 6)
+    for side, own in zip(colours, (-values, values), strict=True):
+        if own.max() > 0:
+            levels = np.linspace(0, own.max(), len(depths) + 1)
+            shades = [to_rgba(side, depth) for depth in depths]
+            ax.contourf(*window.ticks, window.folded(own), levels, colors=shades)
+    _contour(ax, window, values, 0, linewidths=1.5)
+
+
+def _regions(ax: Axes, window: Window, wins: NDArray[np.bool_], scores: Floats) -> None:
+    """`wins` and `scores` have a column for each class."""
+    colours = tuple(map(_style.colour, range(wins.shape[1])))
+    if window.is_line:
+        ax.set_prop_cycle(color=colours)
+        ax.plot(*window.ticks, scores)
+        _bands(ax, window, wins, colours)
+        return
+    for index, (own, shade) in enumerate(zip(wins.T, colours, strict=True)):
+        # The prediction decides the side, and the scores place the line between grid points.
+        lead = np.abs(scores[:, index] - np.delete(scores, index, axis=1).max(axis=1)) + 1e-12
+        lead = np.where(own, lead, -lead)
+        if own.any():
+            ax.contourf(*window.ticks, window.folded(lead), [0, np.inf], colors=[shade], alpha=TINT)
+        _contour(ax, window, lead, 0, linewidths=1.2)
+
+
+def _bands(ax: Axes, window: Window, wins: NDArray[np.bool_], colours: tuple[str, ...]) -> None:
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    style = {"alpha": TINT, "linewidth": 0, "transform": ax.get_xaxis_transform()}
+    for own, shade in zip(wins.T, colours, strict=True):
+        ax.fill_between(window.ticks[0], 0, 1, own, color=shade, **style)  # type: ignore[arg-type]
+
+
+def _contour(ax: Axes, window: Window, values: Floats, level: float, **style: Any) -> None:
+    if values.min() < level < values.max():
+        ax.contour(*window.ticks, window.folded(values), [level], colors=INK, **style)
+
+
+def _dots(ax: Axes, places: Floats, chosen: Any, colour: str, label: str) -> None:
+    style: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.4, "zorder": 3}
+    ax.scatter(*places[chosen].T, s=_area(len(places)), color=colour, label=label, **style)
+
+
+def _area(points: int) -> float:
+    """Dots shrink as they crowd."""
+    return float(np.clip(300 / np.sqrt(points), 3, 36))
+
+
+def _on_the_page(window: Window, heights: Any) -> Floats:
+    if not window.is_line:
+        return window.points
+    return np.column_stack([window.points, np.broadcast_to(heights, len(window.points))])
+
+
+def _support(subject: Subject, window: Window, rows: Any, places: Floats) -> Floats:
+    """The places of the support vectors. Those of a bare model in the plane need not be in X."""
+    vectors = subject.support_vectors
+    if vectors is None or np.shape(vectors)[1:] != np.shape(rows)[1:] or not vectors.shape[0]:
+        return places[:0]
+    vectors = dense(vectors)
+    if not (subject.steps or window.is_line):
+        return vectors
+    # A step's rounding can depend on the batch.
+    rounding = 1e-9 * np.abs(vectors).max()
+    distances, _ = KDTree(vectors).query(dense(rows), distance_upper_bound=rounding + 1e-150)
+    found, own = np.isfinite(distances), getattr(subject.estimator, "support_", None)
+    if own is not None and own.max() < len(found) and found[own].all():
+        # These are the training rows, and a row that repeats a support vector need not be one.
+        return np.asarray(places[own])
+    return np.asarray(places[found])

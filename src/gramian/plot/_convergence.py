@@ -1,0 +1,61 @@
+"""The course of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from gramian.plot import _style
+from gramian.plot._style import BLUE, GREY, ORANGE, Axes
+from gramian.plot._subject import Subject
+
+# An early primal value can be so large that it would flatten all the rest. The picture ends at
+# this many times the last one.
+HEADROOM = 3
+
+
+def convergence(model: Any, *, ax: "Axes | None" = None) -> Axes:
+    """Draw the primal and dual objectives closing on the optimum during a fit.
+
+    A logarithmic axis on the right shows their gap or, where there is no dual, the KKT violation.
+
+    Parameters
+    ----------
+    model : fitted estimator, pipeline or search, or a model from the command line
+    ax : matplotlib.axes.Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gramian import SVC, plot
+    >>> ax = plot.convergence(SVC().fit([[0], [1], [2]], [0, 1, 0]))
+    >>> ax.get_legend_handles_labels()[1]
+    ['primal', 'dual', 'gap']
+    """
+    estimator = Subject.of(getattr(model, "_estimator", model)).estimator
+    if not (history := getattr(estimator, "history_", None)):
+        raise ValueError(f"{estimator!r} has no history_: only a fit by Gramian leaves one.")
+    steps, primal, dual, violation = np.array(
+        [(entry.steps, entry.primal, entry.dual, entry.violation) for entry in history], float
+    ).T
+    ax, has_dual = _style.axes(ax), np.isfinite(dual[-1])
+    ax.plot(steps, primal, ".-", color=ORANGE, label="primal")
+    if has_dual:
+        ax.plot(steps, dual, ".-", color=BLUE, label="dual")
+        ax.fill_between(steps, dual, primal, color=GREY, alpha=0.15, linewidth=0)
+    if 0 < HEADROOM * primal[-1] < primal.max():
+        ax.set_ylim(np.nanmin([0, *dual]) - 0.1 * primal[-1], HEADROOM * primal[-1])
+    ax.set(xlabel="steps", ylabel="objective")
+    ax.locator_params("x", integer=True, nbins=6, min_n_ticks=1)
+
+    name, distance = ("gap", primal - dual) if has_dual else ("violation", violation)
+    ax.plot([], [], ".:", color=GREY, label=name)
+    if (distance > 0).any():
+        right = ax.twinx()
+        right.semilogy(steps, np.where(distance > 0, distance, np.nan), ".:", color=GREY)
+        right.set_ylabel(name)
+    _style.legend_below(ax)
+    return ax

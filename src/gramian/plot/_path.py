@@ -1,0 +1,113 @@
+"""The coefficients of a sparse model as its penalty eases."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from gramian._estimators.lasso import Lasso
+from gramian._estimators.subset import BestSubset
+from gramian._types import Floats
+from gramian.plot import _style
+from gramian.plot._style import COLOURS, GREY, INK, Axes
+
+PENALTIES = 100
+# The least penalty as a share of the largest. Wide data is interpolated sooner, and slowly.
+FALL_IF_TALL, FALL_IF_WIDE = 1e-3, 1e-2
+
+
+def path(
+    model: Any, X: Any, y: Any, *, feature_names: Any = None, ax: "Axes | None" = None
+) -> Axes:
+    """Draw each coefficient of a sparse model, from the empty model to a full one.
+
+    A dashed line marks the model's own setting, and the ten largest coefficients are named.
+
+    Parameters
+    ----------
+    model : Lasso or BestSubset
+        It need not be fitted, and is not changed. The horizontal axis is the Lasso's `alpha`, or
+        ‖β‖₁ if it has a `radius`. `BestSubset` is fitted for each size up to its own.
+    X : array, sparse matrix or data frame
+    y : array of shape (n_rows,)
+    feature_names : sequence of str, default=None
+        None takes a data frame's columns.
+    ax : matplotlib.axes.Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gramian import Lasso, plot
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [-4, -2, 2, 4]
+    >>> plot.path(Lasso(), X, y, feature_names=["a", "b"]).get_legend_handles_labels()[1]
+    ['a', 'b']
+    """
+    if not isinstance(model, Lasso | BestSubset):
+        raise TypeError(f"path draws Gramian's Lasso or BestSubset, not {model!r}.")
+    model = clone(model).fit(X, y)
+    if model.coef_.ndim > 1:
+        raise ValueError("A path can show one target, but y has several.")
+    names = feature_names
+    if names is None:
+        names = getattr(model, "feature_names_in_", None)
+    if names is not None and len(names) != len(model.coef_):
+        raise ValueError(f"X has {len(model.coef_)} features, but there are {len(names)} names.")
+
+    ax = _style.axes(ax)
+    if isinstance(model, BestSubset):
+        own = np.count_nonzero(model.coef_)
+        places = np.arange(own + 1.0)
+        coefficients = _refitted(model.set_params(lam=None), "k", range(own + 1), X, y)
+        ax.set(xlabel="k", xticks=places[:: 1 + own // 12])
+    elif model.radius is None:
+        own, places = model.alpha, _penalties(model, X, y)
+        coefficients = _refitted(model.set_params(warm_start=True), "alpha", places, X, y)
+        ax.set(xlabel="alpha", xscale="log", xlim=places[[0, -1]])
+    else:
+        own, penalties = model.radius, _penalties(model, X, y)
+        model.set_params(radius=None, warm_start=True)
+        coefficients = _refitted(model, "alpha", penalties, X, y)
+        places = abs(coefficients).sum(axis=0)
+        ax.set(xlabel="‖β‖₁", xmargin=0)
+    _lines(ax, places, coefficients, names, marker="o" if isinstance(model, BestSubset) else "")
+    if places.min() <= own <= places.max():
+        ax.axvline(own, color=INK, linestyle="--", linewidth=0.8)
+    ax.set_ylabel("coefficient")
+    return ax
+
+
+def _penalties(model: Lasso, X: Any, y: Any) -> Floats:
+    """From the least that zeroes everything to past the model's own."""
+    data, _ = model._regression(X, y, None)
+    largest = float(model._penalties(data, 1, 1)[0]) or 1.0
+    least = largest * (FALL_IF_TALL if len(y) > len(data.design) else FALL_IF_WIDE)
+    if model.radius is None and model.alpha:
+        least = min(least, model.alpha / 2)
+    return np.geomspace(largest, least, PENALTIES)
+
+
+def _refitted(model: Any, name: str, values: Any, X: Any, y: Any) -> Any:
+    """A sparse column of coefficients for each value of the parameter."""
+    fits = (model.set_params(**{name: value}).fit(X, y) for value in values)
+    return sparse.vstack([sparse.csr_array(fit.coef_[None]) for fit in fits]).T.tocsr()
+
+
+def _lines(ax: Axes, places: Floats, coefficients: Any, names: Any, marker: str) -> None:
+    used = np.flatnonzero(np.diff(coefficients.indptr))
+    curves = coefficients[used].toarray()
+    order = np.argsort(-np.abs(curves).max(axis=1), kind="stable")
+    named, others = order[: len(COLOURS)], order[len(COLOURS) :]
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    if len(others):
+        ax.plot(places, curves[others].T, color=GREY, linewidth=0.5)
+    # The legend lists them as their ends lie, from the top down.
+    for shade, at in zip(COLOURS, named[np.argsort(-curves[named, -1])], strict=False):
+        label = f"x{used[at]}" if names is None else _style.plain(list(names)[used[at]])
+        ax.plot(places, curves[at], color=shade, marker=marker, label=label)
+    if len(named):
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small", frameon=False)

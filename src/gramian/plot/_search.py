@@ -1,0 +1,158 @@
+"""The scores of a search."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gramian._types import Floats, Indices
+from gramian.plot import _style
+from gramian.plot._candidates import Candidates, Dimension
+from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes
+
+# The worst scores share one colour, so that the differences among the good ones show.
+CLIPPED_SHARE = 0.25
+# Beyond so many cells along a side, their numbers or labels would overlap.
+MOST_NUMBERED, MOST_LABELLED = 9, 16
+BEST: dict[str, Any] = {"facecolors": "none", "edgecolors": ORANGE, "linewidths": 2, "zorder": 5}
+
+
+def search(search: Any, *, parameters: Any = None, ax: "Axes | None" = None) -> Axes:
+    """Draw a search's cross-validated scores: a curve for one parameter, a heat map for two.
+
+    Each place shows the best score over any further parameters. Candidates that fill no grid, as
+    those of the automatic search, are dots, and smaller ones if they were scored on fewer rows.
+
+    Parameters
+    ----------
+    search : fitted KernelSearchCV, or one of scikit-learn's searches
+    parameters : one or two names, default=None
+        For the horizontal and the vertical axis. None takes those that took the most values.
+    ax : matplotlib.axes.Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gramian import SVC, KernelSearchCV, plot
+    >>> tuned = KernelSearchCV(SVC(), {"C": [1, 10], "gamma": [0.1, 1]})
+    >>> ax = plot.search(tuned.fit(*load_iris(return_X_y=True)))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('C', 'gamma')
+    """
+    candidates = Candidates.of(search)
+    dimensions = candidates.chosen(parameters)
+    shown, ax = candidates.leaders(dimensions), _style.axes(ax)
+    label = _style.plain(f"cross-validated {candidates.metric}")
+    names = [each.name for each in dimensions]
+    hidden = [n for n, each in candidates.dimensions.items() if len(each.labels) > 1]
+    if hidden := [name for name in hidden if name not in names]:
+        label += "\n" + _style.plain(f"best over {', '.join(hidden)}")
+    if len(dimensions) == 1:
+        _curve(ax, candidates, shown, *dimensions)
+        ax.set(xlabel=_style.plain(names[0]), ylabel=label)
+    else:
+        fills_grid = len(shown) == math.prod(len(each.labels) for each in dimensions)
+        as_cells = fills_grid or any(each.numbers is None for each in dimensions)
+        colours, extend = _colours(candidates.scores[shown])
+        image = (_cells if as_cells else _dots)(ax, candidates, shown, dimensions, colours)
+        ax.figure.colorbar(image, ax=ax, label=label, extend=extend)
+        ax.set(xlabel=_style.plain(names[0]), ylabel=_style.plain(names[1]))
+    _style.legend_below(ax)
+    return ax
+
+
+def _curve(ax: Axes, candidates: Candidates, shown: Indices, across: Dimension) -> None:
+    x, scores, spreads = across.places, candidates.scores, candidates.spreads
+    whole = candidates.shares[shown] == 1
+    full, part, failed = shown[whole], shown[~whole], shown[np.isnan(scores[shown])]
+    ax.set_xscale(across.scale)
+    if across.numbers is None:
+        ax.errorbar(x[full], scores[full], spreads[full], fmt="o", color=BLUE, capsize=3)
+        _label(ax.xaxis, across)
+        ax.set_xlim(-0.5, len(across.labels) - 0.5)
+    else:
+        ax.plot(x[full], scores[full], "o-", color=BLUE)
+        band = (scores - spreads)[full], (scores + spreads)[full]
+        ax.fill_between(x[full], *band, color=BLUE, alpha=0.15, linewidth=0, label="± 1 std")
+    if len(part):
+        ax.plot(x[part], scores[part], ".", color=GREY, label="on fewer rows")
+    if len(failed):
+        floor = np.full(len(failed), 0.03)
+        ax.plot(
+            x[failed], floor, "x", color=INK, transform=ax.get_xaxis_transform(), label="failed"
+        )
+    ax.scatter(x[candidates.best], scores[candidates.best], 180, label=_best(candidates), **BEST)
+
+
+def _cells(
+    ax: Axes, candidates: Candidates, shown: Indices, sides: list[Dimension], colours: Any
+) -> Any:
+    across, up = sides
+    table = np.full((len(up.labels), len(across.labels)), np.nan)
+    table[up.codes[shown], across.codes[shown]] = candidates.scores[shown]
+    image = ax.pcolormesh(*map(np.arange, table.shape[::-1]), table, shading="nearest", **colours)
+    _label(ax.xaxis, across)
+    _label(ax.yaxis, up)
+    for at in shown:
+        x, y, score = across.codes[at], up.codes[at], candidates.scores[at]
+        if np.isnan(score):
+            ax.text(x, y, "×", ha="center", va="center")
+        elif max(table.shape) <= MOST_NUMBERED:
+            ink = INK if image.norm(score) > 0.55 else "white"
+            ax.text(x, y, _number(score), ha="center", va="center", color=ink, fontsize="x-small")
+    x, y = across.codes[candidates.best], up.codes[candidates.best]
+    corners = x + np.array([-0.5, 0.5, 0.5, -0.5]), y + np.array([-0.5, -0.5, 0.5, 0.5])
+    frame = {"edgecolor": ORANGE, "linewidth": 2, "clip_on": False, "zorder": 5}
+    ax.fill(*corners, fill=False, label=_best(candidates), **frame)
+    return image
+
+
+def _dots(
+    ax: Axes, candidates: Candidates, shown: Indices, sides: list[Dimension], colours: Any
+) -> Any:
+    across, up = sides
+    x, y, scores = across.places, up.places, candidates.scores
+    failed, scored = shown[np.isnan(scores[shown])], shown[~np.isnan(scores[shown])]
+    ax.set(xscale=across.scale, yscale=up.scale, xmargin=0.08, ymargin=0.08)
+    area = float(np.clip(9000 / len(shown), 30, 260))
+    areas = area * np.where(candidates.shares == 1, 1, 0.15 + 0.4 * candidates.shares)
+    image = ax.scatter(x[scored], y[scored], areas[scored], scores[scored], **colours)
+    image.set(edgecolor=INK, linewidth=0.3)
+    if (candidates.shares[scored] < 1).any():
+        ax.scatter([], [], 0.15 * area, color=GREY, label="on fewer rows")
+    if len(failed):
+        ax.plot(x[failed], y[failed], "x", color=INK, label="failed")
+    ax.scatter(x[candidates.best], y[candidates.best], 1.7 * area, **BEST)
+    ax.scatter([], [], 70, label=_best(candidates), **BEST)
+    return image
+
+
+def _colours(scores: Floats) -> tuple[dict[str, Any], str]:
+    """The scale, and the end at which the colour bar goes on."""
+    if not len(scores := scores[np.isfinite(scores)]):
+        return {}, "neither"
+    low = np.quantile(scores, CLIPPED_SHARE)
+    if low > scores.min() and low < scores.max():
+        return {"vmin": low, "vmax": scores.max()}, "min"
+    return {}, "neither"
+
+
+def _label(axis: Any, dimension: Dimension) -> None:
+    step = 1 + (len(dimension.labels) - 1) // MOST_LABELLED
+    labels = dimension.labels[::step]
+    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 45
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(range(0, len(dimension.labels), step), labels, **slant)
+
+
+def _best(candidates: Candidates) -> str:
+    return f"best: {_number(candidates.scores[candidates.best])}"
+
+
+def _number(score: float) -> str:
+    return f"{score:.3f}" if 0.01 <= abs(score) < 10 else f"{score:.4g}"

@@ -1,0 +1,97 @@
+"""What the pictures need to know of a model, whatever it is wrapped in."""
+
+import copy
+import itertools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from gramian._expansion import Expansion
+from gramian._types import Floats
+from gramian.losses import EpsilonInsensitive, Hinge, SquaredHinge
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A fitted estimator, and the steps that rows take to reach it."""
+
+    estimator: Any
+    steps: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        steps: list[Any] = []
+        while True:
+            if isinstance(model, Pipeline):
+                steps += [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+                model = model[-1]
+            elif hasattr(model, "best_estimator_"):
+                model = model.best_estimator_
+            else:
+                check_is_fitted(model)
+                return cls(model, tuple(steps))
+
+    def inputs(self, X: Any) -> Any:
+        """The rows as the estimator sees them."""
+        for step in self.steps:
+            X = step.transform(X)
+        return X
+
+    @property
+    def expansion(self) -> Expansion | None:
+        machine = getattr(self.estimator, "_machine", None)
+        return machine.expansion if machine else getattr(self.estimator, "_expansion", None)
+
+    @property
+    def has_margin(self) -> bool:
+        """Whether decision values of ±1 are where the loss begins."""
+        hinges = Hinge | SquaredHinge
+        is_svm = hasattr(self.estimator, "decision_function_shape")
+        return is_svm or isinstance(self._loss, hinges) or self._loss in ("hinge", "squared_hinge")
+
+    @property
+    def tube(self) -> float | None:
+        """The error that costs a regressor nothing."""
+        loss = EpsilonInsensitive() if self._loss == "epsilon_insensitive" else self._loss
+        owner = self.estimator if hasattr(self.estimator, "support_") else loss
+        return getattr(owner, "epsilon", None)
+
+    @property
+    def support_vectors(self) -> Any:
+        """None for a model that depends on every row."""
+        if hasattr(self.estimator, "support_vectors_"):
+            return self.estimator.support_vectors_
+        if self.expansion and (self.has_margin or self.tube is not None):
+            return self.expansion.centres
+        return None
+
+    def scores(self, inputs: Any) -> Floats:
+        """A classifier's score for each class. A margin, if there is one, lies at 1."""
+        model, count = self.estimator, len(self.estimator.classes_)
+        if not hasattr(model, "decision_function"):
+            return np.where(model.predict(inputs)[:, None] == model.classes_, 1.0, -1.0)
+        if count == 2:
+            return np.outer(model.decision_function(inputs), [-1, 1])
+        if not hasattr(model, "decision_function_shape"):
+            return np.asarray(model.decision_function(inputs))
+        # One against one: a class is as far ahead as in its closest contest.
+        model = copy.copy(model).set_params(decision_function_shape="ovo")
+        contests = model.decision_function(inputs)
+        least = np.full((count, len(contests)), np.inf)
+        pairs = itertools.combinations(range(count), 2)
+        for (first, second), values in zip(pairs, contests.T, strict=True):
+            least[first] = np.minimum(least[first], values)
+            least[second] = np.minimum(least[second], -values)
+        return least.T
+
+    @property
+    def _loss(self) -> Any:
+        return getattr(self.estimator, "loss", None)
+
+
+def dense(X: Any) -> Floats:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
