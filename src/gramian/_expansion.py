@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from gramian._gram.workers import Workers
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel, Linear
-from gramian.kernels._layout import Layout
+from gramian.kernels._layout import Layout, Sides
+from gramian.kernels._program import Program
 
 # Rows are predicted in chunks whose working copy and partial sums hold about this many values.
 CHUNK_VALUES = 1 << 23
@@ -43,75 +44,132 @@ class Expansion:
     ) -> NDArray[Any]:
         """The outputs for each row. `then` reduces them a chunk at a time, to save memory."""
         workers, count = Workers(n_jobs), X.shape[0]
-        stored = X.size / max(1, count) if isinstance(X, np.ndarray) else 4 * X.size / max(1, count)
-        step = max(1, int(CHUNK_VALUES // (stored + 3 * len(self.intercepts))))
-        chunks = []
-        for start in range(0, max(1, count), step):
-            chunk = X if step >= count else X[start : start + step]
-            values = self._values(chunk, workers, np.float64 if self.exact else np.float32)
-            if not np.isfinite(values).all():
-                # A row far larger than any seen in training can overflow float32 alone.
-                failed = np.flatnonzero(~np.isfinite(values).all(axis=1))
-                values[failed] = self._values(chunk[failed], workers, np.float64)
-            if not (finite := np.isfinite(values).all(axis=1)).all():
-                raise ValueError(
-                    f"The kernel overflows at row {start + finite.argmin()}, whose values are far "
-                    "larger than the training data's. Scale it as the training data was scaled."
-                )
-            chunks.append(then(values))
-        return np.concatenate(chunks)
+        stored = X.size / max(1, count) * (1 if isinstance(X, np.ndarray) else 4)
+        step = max(1, int(CHUNK_VALUES // max(1, stored + 3 * len(self.intercepts))))
+        if step >= count:
+            return then(self._finite_values(X, workers, 0))
+        starts = range(0, count, step)
+        return np.concatenate(
+            [then(self._finite_values(X[at : at + step], workers, at)) for at in starts]
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived for speed is left out of pickles and copies."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def features(self) -> int:
+        """The columns of the input. The centres have more where some of those hold strings."""
+        return self.kernel._features(self.centres) if self.kernel else self.coefficients.shape[1]
 
     @cached_property
     def weights(self) -> Matrix:
         """w = Σ coefficient · centre for each output, which is all that a linear kernel needs."""
+        if isinstance(centres := self.centres, np.ndarray):
+            # Unlike BLAS, einsum gives the same bits for any number of threads.
+            sums = [np.einsum("tc,cf->ft", table, centres[own]) for own, table in self._classes]
+            return np.ascontiguousarray(self._by_output(np.array(sums)).T)
         from scipy.sparse import csr_array
 
         shape = len(self.intercepts), self.coefficients.shape[1]
-        slots, centres = np.nonzero(self.coefficients)
+        slots, columns = np.nonzero(self.coefficients)
         outputs = slots
         if self.class_sizes is not None:
-            owners = np.repeat(np.arange(len(self.class_sizes)), self.class_sizes)[centres]
+            owners = np.repeat(np.arange(len(self.class_sizes)), self.class_sizes)[columns]
             outputs = pair_index(owners, slots + (slots >= owners), len(self.class_sizes))
-        by_output = csr_array((self.coefficients[slots, centres], (outputs, centres)), shape=shape)
-        if isinstance(self.centres, np.ndarray):
-            return np.asarray(by_output @ self.centres)
+        by_output = csr_array((self.coefficients[slots, columns], (outputs, columns)), shape=shape)
         # A sparse product allocates for every feature, even those that no centre has.
-        used, features = np.unique(self.centres.indices, return_inverse=True)
-        parts = self.centres.data, features, self.centres.indptr
+        used, features = np.unique(centres.indices, return_inverse=True)
+        parts = centres.data, features, centres.indptr
         w = by_output @ csr_array(parts, shape=(shape[1], len(used)))
         w.sort_indices()
-        return csr_array((w.data, used[w.indices], w.indptr), (shape[0], self.centres.shape[1]))
+        return csr_array((w.data, used[w.indices], w.indptr), (shape[0], centres.shape[1]))
+
+    @cached_property
+    def _program(self) -> Program:
+        """The kernel, bound once to the centres or, if it is linear, to the weights."""
+        assert self.kernel is not None
+        right = self.weights if type(self.kernel) is Linear else self.centres
+        return self.kernel._bind(right[:0], right)
+
+    @cached_property
+    def _classes(self) -> list[tuple[Indices, Floats]]:
+        """Each class's centres, and their coefficients."""
+        table = np.ascontiguousarray(self.coefficients, float)
+        sizes = [table.shape[1]] if self.class_sizes is None else self.class_sizes
+        edges = itertools.pairwise(np.cumsum([0, *sizes]))
+        return [(np.arange(start, stop), table[:, start:stop]) for start, stop in edges]
+
+    @cached_property
+    def _pairs(self) -> tuple[Indices, ...]:
+        return np.triu_indices(len(self._classes), 1)
+
+    @cached_property
+    def _sparse_weights(self) -> tuple[Layout, Any]:
+        layout: Any = Layout.compressed(Sides(self.weights, self.weights))
+        return layout, layout.right.T.tocsr()
+
+    def _finite_values(self, X: Matrix, workers: Workers, start: int) -> Floats:
+        values = self._values(X, workers, np.float64 if self.exact else np.float32)
+        if np.isfinite(values).all():
+            return values
+        # A row far larger than any seen in training can overflow float32 alone.
+        failed = np.flatnonzero(~np.isfinite(values).all(axis=1))
+        values[failed] = self._values(X[failed], workers, np.float64)
+        if not (finite := np.isfinite(values).all(axis=1)).all():
+            raise ValueError(
+                f"The kernel overflows at row {start + finite.argmin()}, whose values are far "
+                "larger than the training data's. Scale it as the training data was scaled."
+            )
+        return values
 
     def _values(self, X: Matrix, workers: Workers, dtype: DTypeLike) -> Floats:
+        if self.kernel and self.kernel._features(X) != self.features:
+            raise ValueError(f"X has {X.shape[1]} features, but the model has {self.features}.")
         if type(self.kernel) is Linear:
-            return self._through_weights(X) + self.intercepts
-        sizes = [self.coefficients.shape[1]] if self.class_sizes is None else self.class_sizes
-        classes = list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *sizes]))))
-        sums = np.zeros((len(classes), X.shape[0], len(self.coefficients)))
+            return self._through_weights(X, workers) + self.intercepts
+        sums = np.zeros((len(self._classes), X.shape[0], len(self.coefficients)))
         if self.kernel is None:
-            for own, total in zip(classes, sums, strict=True):
-                total[:] = Linear()(X[:, own], self.coefficients[:, own])
+            for (own, table), total in zip(self._classes, sums, strict=True):
+                total[:] = Linear()(X[:, own], table)
         elif self.coefficients.size:
-            program = self.kernel._bind(X, self.centres)
-            tiles, (rows, centres) = program.tiles(dtype), map(np.arange, program.shape)
-            coefficients = np.ascontiguousarray(self.coefficients, float)
+            tiles, rows = self._program.tiles_for(X, dtype), np.arange(X.shape[0])
 
             def add(part: slice) -> None:
-                for own, total in zip(classes, sums, strict=True):
-                    tiles.add_product(rows[part], centres[own], coefficients[:, own], total[part])
+                for at, (own, table) in enumerate(self._classes):
+                    tiles.add_product(rows[part], own, table, sums[at, part])
 
-            work = len(rows) * len(centres) * (program.cost + 2 * len(coefficients))
-            workers.split(add, len(rows), work)
+            cost = self._program.cost + 2 * len(self.coefficients)
+            _share(workers, add, len(rows), self.coefficients.shape[1] * cost)
+        return self._by_output(sums) + self.intercepts
+
+    def _by_output(self, sums: Floats) -> Floats:
+        """From sums by class, row and slot of the coefficients, to sums by row and output."""
         if self.class_sizes is None:
-            return np.asarray(sums[0] + self.intercepts)
-        first, second = np.triu_indices(len(classes), 1)
-        return np.asarray((sums[first, :, second - 1] + sums[second, :, first]).T + self.intercepts)
+            return np.asarray(sums[0])
+        first, second = self._pairs
+        return np.asarray((sums[first, :, second - 1] + sums[second, :, first]).T)
 
-    def _through_weights(self, X: Matrix) -> Floats:
-        if isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray):
-            return Linear()(X, self.weights)
-        layout = Layout.compressed(X, self.weights)
-        return np.asarray((layout.left @ layout.right.T).toarray())  # type: ignore[union-attr]
+    def _through_weights(self, X: Matrix, workers: Workers) -> Floats:
+        if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):
+            layout, transposed = self._sparse_weights
+            return np.asarray((layout.prepared(X) @ transposed).toarray())
+        tiles, values = (
+            self._program.tiles_for(X, np.float64),
+            np.empty((len(X), len(self.weights))),
+        )
+        rows, outputs = map(np.arange, values.shape)
+        cost = len(outputs) * self._program.cost
+        _share(workers, lambda part: tiles.store(rows[part], outputs, values[part]), len(X), cost)
+        return values
+
+
+def _share(workers: Workers, task: Callable[[slice], None], rows: int, cost: float) -> None:
+    """Split the rows among threads. One row would only pay for the attempt."""
+    if rows == 1:
+        task(slice(None))
+    else:
+        workers.split(task, rows, rows * cost)
 
 
 def pair_index(one: Indices, other: Indices, classes: int) -> Indices:

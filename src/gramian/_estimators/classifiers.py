@@ -11,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from gramian._estimators import inputs
 from gramian._estimators.svm import BaseSVM, documented
@@ -52,7 +51,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
 
         For more, a column for each class or each pair, as `decision_function_shape` says.
         """
-        check_is_fitted(self)
+        self._require_fitted()
         if len(self.classes_) == 2:
             return -self._values(X)[:, 0]
         if self.decision_function_shape == "ovo":
@@ -61,11 +60,13 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class that wins most of its pairs."""
-        check_is_fitted(self)
+        self._require_fitted()
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         count = len(self.classes_)
-        if self.break_ties and count > 2:
+        if count == 2:
+            chosen = (self._values(X)[:, 0] <= 0).astype(np.intp)
+        elif self.break_ties:
             chosen = self._values(X, lambda values: class_scores(values, count).argmax(axis=1))
         else:
             chosen = self._values(X, lambda values: elected(values, count))
@@ -74,7 +75,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
     @available_if(_asks_for_probabilities)
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability. Near a boundary, the likeliest may not be `predict`'s."""
-        check_is_fitted(self)
+        self._require_fitted()
         if (sigmoids := self._machine.sigmoids) is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"

@@ -10,18 +10,72 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from gramian._types import Floats, Matrix
+from gramian.kernels import Kernel, check_mercer
+from gramian.kernels._columns import Columns, Schema, as_rows
+from gramian.kernels._given import checked_result
+
+MERCER_ROWS = 200
 
 
 def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
-    """X as a finite array or CSR matrix. Its dtype and order stay, since a copy would be wasted."""
-    points: Matrix = validate_data(
-        estimator, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False
-    )
+    """X as a finite array or CSR matrix. Its dtype and order stay, since a copy would be wasted.
+
+    For a kernel that picks columns or reads strings, fitting leaves `_schema` on the estimator.
+    """
+    state = vars(estimator)
+    if fitting:
+        state.pop("_schema", None)
+        state.pop("_kernel_refuted", None)
+    kernel = state.get("kernel") if fitting else None
+    points: Matrix
+    if not fitting and _is_as_fitted(state, X):
+        points = X
+    elif "_schema" in state or (isinstance(kernel, Kernel) and kernel._picks_columns()):
+        points = _read_columns(estimator, X, fitting)
+    else:
+        given = X.numbers if isinstance(X, Columns) and not X.strings else X
+        points = validate_data(
+            estimator, given, reset=fitting, accept_sparse="csr", ensure_all_finite=False
+        )
     if not isinstance(points, np.ndarray) and not points.has_canonical_format:
         # Entries that name the same cell mean their sum.
         points = points.copy()
         points.sum_duplicates()
     require_finite(points, "X")
+    if isinstance(kernel, Kernel) and any(part._is_python() for part in kernel._walk()):
+        estimator._kernel_refuted = _is_refuted(kernel, state.get("_schema"), points)
+    return points
+
+
+def _is_refuted(kernel: Kernel, schema: Schema | None, points: Matrix) -> bool:
+    """Nothing is known of a kernel written in Python, so it is tried on a sample of the rows."""
+    count = points.shape[0]
+    sample = points[np.linspace(0, count - 1, min(count, MERCER_ROWS)).astype(int)]
+    K = (kernel._resolved(schema) if schema else kernel)._matrix(sample, sample)
+    # The function may well compute in float32.
+    return not (np.abs(K) < np.finfo(np.float32).max).all() or not check_mercer(K.astype("f4"))
+
+
+def _is_as_fitted(state: dict[str, Any], X: Any) -> bool:
+    """Whether scikit-learn's checks, which take longer than predicting a row, would all pass."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype.char in "df"
+        and X.shape[1:] == (state.get("n_features_in_"),)
+        and len(X) > 0
+        and "feature_names_in_" not in state
+        and "_schema" not in state
+    )
+
+
+def _read_columns(estimator: Any, X: Any, fitting: bool) -> Matrix:
+    table = X if isinstance(X, Columns) or hasattr(X, "columns") else as_rows(X)
+    validate_data(estimator, table, reset=fitting, skip_check_array=True)
+    if not table.shape[0]:
+        raise ValueError(f"Found array with 0 sample(s) (shape={table.shape}), but X needs a row.")
+    if fitting:
+        estimator._schema = Schema.of(estimator.kernel, table)
+    points: Matrix = estimator._schema.read(table)
     return points
 
 
@@ -97,14 +151,7 @@ def require_finite(array: Matrix, name: str) -> None:
 
 def checked_block(block: Any, shape: tuple[int, int]) -> Floats:
     """What a user's kernel function returned, as a finite matrix."""
-    values = np.asarray(block.toarray() if hasattr(block, "toarray") else block, np.float64)
-    if values.shape != shape:
-        raise ValueError(
-            f"The kernel function returned shape {values.shape}, but for {shape[0]} and "
-            f"{shape[1]} rows it must return shape {shape}."
-        )
-    require_finite(values, "from the kernel function")
-    return values
+    return checked_result(block, shape, "kernel function")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Turns scikit-learn's `kernel`, `gamma`, `degree` and `coef0` into a kernel object."""
 
-import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +44,7 @@ def is_plain_callable(estimator: Any) -> bool:
 
 
 def own_kernel(estimator: Any) -> Kernel:
-    """A copy of the estimator's kernel object, which later changes to the original cannot reach."""
+    """A copy of the estimator's kernel object, for the points that `checked_points` gave."""
     defaults = inspect.signature(type(estimator)).parameters
     for name in ("gamma", "degree", "coef0", "kernel_params"):
         if name in defaults and (value := getattr(estimator, name)) != defaults[name].default:
@@ -53,7 +52,10 @@ def own_kernel(estimator: Any) -> Kernel:
                 f"{name}={value!r} has no effect beside the kernel object {estimator.kernel!r}. "
                 f"Set it on the kernel, or as kernel__{name}."
             )
-    kernel: Kernel = copy.deepcopy(estimator.kernel)
+    schema = getattr(estimator, "_schema", None)
+    kernel: Kernel = estimator.kernel._resolved(schema) if schema else estimator.kernel._copy()
+    if getattr(estimator, "_kernel_refuted", False):
+        kernel._refuted = True
     return kernel
 
 

@@ -162,14 +162,14 @@ class BaseSVM(BaseEstimator):
         self, X: Any, then: Callable[[Floats], NDArray[Any]] = lambda values: values
     ) -> NDArray[Any]:
         """The machine's outputs for X, in LIBSVM's signs."""
-        check_is_fitted(self)
+        self._require_fitted()
         expansion = self._machine.expansion
         if hasattr(self, "_fit_rows"):
             block = inputs.checked_block(
                 self._fit_function(X, self._fit_rows), (_count(X), self.shape_fit_[0])
             )
             return expansion(block[:, self.support_], self.n_jobs, then)
-        if sparse.issparse(X) and not sparse.issparse(expansion.centres):
+        if isinstance(expansion.centres, np.ndarray) and hasattr(X, "tocsr"):
             raise ValueError(
                 f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
             )
@@ -179,6 +179,11 @@ class BaseSVM(BaseEstimator):
         return expansion(
             points if expansion.kernel else points[:, self.support_], self.n_jobs, then
         )
+
+    def _require_fitted(self) -> None:
+        # scikit-learn's check takes as long as predicting a row.
+        if not hasattr(self, "_machine"):
+            check_is_fitted(self)
 
     def _training_points(self, X: Any) -> Matrix:
         """The points, or their kernel matrix."""

@@ -40,9 +40,16 @@ def estimator_record(
             "feature_names": getattr(estimator, "feature_names_in_", None),
             "history": list(estimator.history_),
             "fit": fit_of(estimator),
-        }
+        } | ({"schema": estimator._schema} if hasattr(estimator, "_schema") else {})
 
-    def build(parameters: Any, features: Any, feature_names: Any, history: Any, fit: Any) -> Any:
+    def build(
+        parameters: Any,
+        features: Any,
+        feature_names: Any,
+        history: Any,
+        fit: Any,
+        schema: Any = None,
+    ) -> Any:
         for given, taker in ((parameters, cls), (fit, adopt)):
             if strays := given.keys() - inspect.signature(taker).parameters.keys():
                 raise Unknown(f"an object of type {name!r} with the field {min(strays)!r}")
@@ -52,6 +59,9 @@ def estimator_record(
         estimator.n_features_in_ = features
         if feature_names is not None:
             estimator.feature_names_in_ = checked_array(feature_names, "names", "O", (features,))
+        if schema is not None:
+            require(schema.features == features, f"the schema must have {features} features")
+            estimator._schema = schema
         require({type(entry) for entry in history} == {Certificate}, "history needs certificates")
         adopt(estimator, tuple(history), **fit)
         return estimator
@@ -101,7 +111,7 @@ def _adopt_svm(
     require(groups <= 2 or expansion.class_sizes is not None, "many classes need class_sizes")
     checked_array(support, "support", "i", (centres,))
     require(((support >= 0) & (support < rows)).all(), f"support must be in [0, {rows})")
-    width = rows if expansion.kernel is None else expansion.centres.shape[1]
+    width = rows if expansion.kernel is None else expansion.features
     require(estimator.n_features_in_ == width, f"features must be {width}")
     if sigmoids is not None:
         checked_array(sigmoids, "sigmoids", "f", (2, outputs))

@@ -1,21 +1,42 @@
 """The records of kernels: their constructors' arguments, which may be arrays and other kernels."""
 
-from gramian import kernels
-from gramian._formats.model_file import Record
+from typing import Any
+
+from gramian._formats.model_file import Record, checked_array, named_fields, require
+from gramian.kernels import Kernel, _combined, _expression
+from gramian.kernels._columns import Schema
 from gramian.kernels._standard import AdditiveChiSquared
 
-KERNELS = {
-    "kernel.additive_chi_squared": AdditiveChiSquared,
-    "kernel.chi_squared": kernels.ChiSquared,
-    "kernel.cosine": kernels.Cosine,
-    "kernel.gaussian": kernels.Gaussian,
-    "kernel.laplacian": kernels.Laplacian,
-    "kernel.linear": kernels.Linear,
-    "kernel.polynomial": kernels.Polynomial,
-    "kernel.sigmoid": kernels.Sigmoid,
+KERNELS: dict[str, type[Kernel]] = _expression.KERNELS | {
+    "additive_chi_squared": AdditiveChiSquared,
+    "encoded": _combined.Encoded,
+    "exponential": _combined.Exponential,
+    "normalized": _combined.Normalized,
+    "on": _combined.On,
+    "power": _combined.Power,
+    "product": _combined.Product,
+    "scaled": _combined.Scaled,
+    "shifted": _combined.Shifted,
+    "sum": _combined.Sum,
 }
 
-RECORDS = tuple(
-    Record(name, cls, lambda kernel: kernel.get_params(deep=False), cls)
-    for name, cls in KERNELS.items()
+
+def _slice(start: Any, stop: Any, step: Any) -> slice:
+    return slice(start, stop, step)
+
+
+def _schema(features: Any, numbers: Any, strings: Any, dense: Any) -> Schema:
+    for name, columns in (("numbers", numbers), ("strings", strings)):
+        checked_array(columns, name, "i", (None,))
+        require(((columns >= 0) & (columns < features)).all(), f"{name} must be in [0, {features})")
+    return Schema(features, numbers, strings, bool(dense))
+
+
+RECORDS = (
+    *(
+        Record(f"kernel.{name}", cls, lambda kernel: kernel.get_params(deep=False), cls)
+        for name, cls in KERNELS.items()
+    ),
+    Record("slice", slice, named_fields(_slice), _slice),
+    Record("schema", Schema, named_fields(_schema), _schema),
 )

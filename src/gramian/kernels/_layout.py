@@ -1,11 +1,11 @@
 """How points are stored for the native loops: dense or compressed, shifted or as given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from gramian._native import native
 from gramian._native.loops import Table
@@ -22,11 +22,14 @@ MIN_SPARSE_WIDTH = 16
 SMALL_TABLE = (1000, 64)
 SAMPLE_ROWS = 63
 CHUNK_VALUES = 1 << 18
+_NO_FEATURES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.int64)
+
+RowMap = Callable[[Matrix], Matrix]
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """The two sides of K in one storage. `left` is `right` when training.
+class Sides:
+    """The two arguments of a kernel, at some stage of preparation. In training they are one.
 
     Every choice depends on the right side alone, so a row's values don't depend on its batch. Nor
     do they depend on the container that the data came in.
@@ -34,26 +37,46 @@ class Layout:
 
     left: Matrix
     right: Matrix
+    #: What was done to the kernel's input, in order. Further left rows take the same steps.
+    steps: tuple[RowMap, ...] = ()
+
+    def after(self, step: RowMap) -> tuple[Matrix, Matrix, tuple[RowMap, ...]]:
+        """The fields after one more step, which must treat each row on its own."""
+        right = step(self.right)
+        return right if self.left is self.right else step(self.left), right, (*self.steps, step)
+
+    def prepared(self, X: Matrix) -> Matrix:
+        """Further rows of the kernel's input, as `left` would hold them."""
+        for step in self.steps:
+            X = step(X)
+        return X
+
+
+@dataclass(frozen=True, eq=False)
+class Layout(Sides):
+    """The two sides of K in one storage."""
+
     origin: Floats | None = None
 
     @classmethod
-    def of(cls, left: Matrix, right: Matrix) -> Self:
-        if is_mostly_zero(right):
-            return cls.compressed(left, right)
-        stored = _dense(right)
-        return cls(stored if left is right else _dense(left), stored)
+    def of(cls, sides: Sides) -> Self:
+        return cls.compressed(sides) if is_mostly_zero(sides.right) else cls(*sides.after(as_dense))
 
     @classmethod
-    def compressed(cls, left: Matrix, right: Matrix) -> Self:
+    def compressed(cls, sides: Sides) -> Self:
         """CSR, with the features renumbered where they outnumber the values in them."""
-        sides = [_compressed(X) for X in ([right] if left is right else [left, right])]
-        if right.shape[1] > sum(X.nnz for X in sides):
-            used = np.unique(np.concatenate([X.indices for X in sides]))
-            sides = [
-                type(X)((X.data, used.searchsorted(X.indices), X.indptr), (X.shape[0], len(used)))
-                for X in sides
-            ]
-        return cls(sides[0], sides[-1])
+        layout = cls(*sides.after(as_compressed))
+        right: Any = layout.right
+        if right.shape[1] <= right.nnz:
+            return layout
+        used = np.unique(right.indices)
+
+        def renumbered(X: Any) -> Any:
+            # The features that the right side lacks share the last number, but stay apart.
+            features = places_in(used, X.indices)
+            return type(X)((X.data, features, X.indptr), (X.shape[0], len(used) + 1))
+
+        return cls(*layout.after(renumbered))
 
     @property
     def is_dense(self) -> bool:
@@ -85,11 +108,8 @@ class Layout:
     def split(self, features: Indices) -> tuple[Self, Self]:
         """These features in dense storage, and the others."""
         others = np.setdiff1d(np.arange(self.right.shape[1]), features)
-        right, rest = _dense(self.right[:, features]), self.right[:, others]
-        if self.left is self.right:
-            return type(self)(right, right), type(self)(rest, rest)
-        left = _dense(self.left[:, features])
-        return type(self)(left, right), type(self)(self.left[:, others], rest)
+        dense = self.after(lambda X: as_dense(X[:, features]))
+        return type(self)(*dense), type(self)(*self.after(lambda X: X[:, others]))
 
     def table(self, points: Matrix, dtype: DTypeLike) -> Table:
         """Rows of either side as the loops read them. Nothing is copied that needn't be."""
@@ -99,7 +119,7 @@ class Layout:
                 values = np.ascontiguousarray(points, dtype).ravel()
             else:
                 values = np.subtract(points, self.origin, np.empty(points.shape, dtype)).ravel()
-            features, starts = np.empty(0, np.int32), np.empty(0, np.int64)
+            features, starts = _NO_FEATURES, _NO_STARTS
             edges = np.arange(count + 1) * width
         else:
             values = np.ascontiguousarray(points.data, dtype)
@@ -126,16 +146,24 @@ def row_chunks(X: Matrix) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def places_in(known: NDArray[Any], values: NDArray[Any]) -> Indices:
+    """Where each value stands in the sorted `known`, or `len(known)` if it is not there."""
+    places = known.searchsorted(values)
+    if len(known):
+        places[known.take(places, mode="clip") != values] = len(known)
+    return places
+
+
 def _sample(X: Matrix) -> Matrix:
     count = X.shape[0]
     return X[np.linspace(0, count - 1, min(count, SAMPLE_ROWS)).astype(int)]
 
 
-def _dense(X: Matrix) -> Matrix:
+def as_dense(X: Matrix) -> Matrix:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def _compressed(X: Matrix) -> "csr_array[Any]":
+def as_compressed(X: Matrix) -> "csr_array[Any]":
     from scipy.sparse import csr_array
 
     if not isinstance(X, np.ndarray):

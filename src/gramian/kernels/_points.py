@@ -1,12 +1,15 @@
 """The geometries that a kernel's formula is written in, bound to two sets of points."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from gramian._types import Floats, Matrix
-from gramian.kernels._layout import Layout
+from gramian._types import Floats, Indices, Matrix
+from gramian.kernels._given import Given
+from gramian.kernels._layout import Layout, RowMap, Sides, as_compressed, as_dense
 from gramian.kernels._terms import Op, Term
 
 # Up to this many features, true differences cost no more than expanding the square.
@@ -16,18 +19,56 @@ MAX_WIDTH_FOR_DIFFERENCES = 12
 MAX_SCALES_TO_EXPAND = 300
 # The most features of sparse data that are made dense for the sake of their differences.
 MAX_FEATURES_TO_SPLIT = 256
+# Sparse data up to this wide is made dense where nothing but true differences will do.
+MAX_WIDTH_TO_FILL = 512
+# An expanded squared distance under this share of the squared norms has lost too many digits.
+CLOSE = 1e-4
 
 
-class Points:
+@dataclass(frozen=True, eq=False)
+class Points(Sides):
     """The left and right arguments of a kernel. Each geometry is a `Term` over all their pairs."""
 
-    def __init__(self, left: Matrix, right: Matrix) -> None:
-        self.left, self.right = left, right
+    #: The kernel's input, if these points were derived from it.
+    source: "Points | None" = None
+    #: The characters of the columns that hold strings. Among the numbers those columns are zero.
+    strings: dict[int, "Points"] = field(default_factory=dict)
+    _derived: dict[Hashable, "Points"] = field(default_factory=dict)
 
-    def map(self, function: Callable[[Matrix], Matrix]) -> "Points":
-        """The same points after a function that treats each row on its own."""
-        right = function(self.right)
-        return Points(right if self.left is self.right else function(self.left), right)
+    @property
+    def width(self) -> int:
+        return int(self.right.shape[1])
+
+    def map(self, step: RowMap, key: Hashable = None) -> "Points":
+        """The points after a function of each row. Equal keys, or steps, share their geometry."""
+        key = step if key is None else key
+        if key not in self._derived:
+            self._derived[key] = Points(*self.after(step), self.source or self)
+        return self._derived[key]
+
+    def select(self, columns: Indices) -> "Points":
+        if np.array_equal(columns, np.arange(self.width)):
+            return self
+        chosen = self.map(partial(_take, columns), ("columns", columns.tobytes()))
+        for column, characters in self.strings.items():
+            chosen.strings.update(
+                dict.fromkeys(np.flatnonzero(columns == column).tolist(), characters)
+            )
+        return chosen
+
+    def stretched(self, factors: Floats) -> "Points":
+        """With each feature multiplied by its factor."""
+        return self.map(partial(_stretch, factors), ("factors", factors.tobytes()))
+
+    def outer(self, factor: Callable[[Matrix], Floats]) -> Term:
+        """f(x) f(z)."""
+        return self.map(lambda X: factor(X)[:, None]).dot()
+
+    def given(self, function: Callable[[Any, Any], Any]) -> Term:
+        """Blocks from Python, which gets both sides in the right one's storage."""
+        dense = isinstance(self.right, np.ndarray)
+        step = (lambda X: np.asarray(as_dense(X), float)) if dense else as_compressed
+        return Term(Op.GIVEN, given=Given(*self.after(step), function=function))
 
     def dot(self) -> Term:
         return Term(Op.DOT, layout=self.layout)
@@ -36,12 +77,28 @@ class Points:
         return Term(Op.ABSOLUTE_DIFFERENCES, layout=self._centred)
 
     def chi_squared(self) -> Term:
-        self._require_non_negative("The χ² kernel")
-        return Term(Op.CHI_SQUARED, layout=self.layout)
+        checked = self.map(partial(_non_negative, "The χ² kernel"), "χ²")
+        return Term(Op.CHI_SQUARED, layout=checked.layout)
 
     def minimum(self) -> Term:
-        self._require_non_negative("The intersection kernel")
-        return Term(Op.MINIMUM, layout=self.layout)
+        checked = self.map(partial(_non_negative, "The intersection kernel"), "minimum")
+        return Term(Op.MINIMUM, layout=checked.layout)
+
+    def tanimoto(self) -> Term:
+        return self.dot().over(self.dot() + _expanded(self.layout), where_zero=1)
+
+    def distance(self, length_scale: float, *, smooth: bool) -> Term:
+        """‖x − z‖, from true differences: a square root magnifies what expanded norms lose.
+
+        A `smooth` kernel, one that is flat at distance zero, shrinks that error again.
+        """
+        if self.layout.is_dense:
+            return _differences(self._centred).sqrt()
+        if smooth:
+            return self.squared_distance(length_scale).sqrt()
+        if self.width <= MAX_WIDTH_TO_FILL:
+            return _differences(self._filled).sqrt()
+        return self.map(as_compressed).given(_sparse_squared_distances).sqrt()
 
     def squared_distance(self, length_scale: float) -> Term:
         """‖x − z‖², accurate for distances near `length_scale`."""
@@ -59,7 +116,11 @@ class Points:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.left, self.right)
+        return Layout.of(self)
+
+    @cached_property
+    def _filled(self) -> Layout:
+        return Layout(*self.after(as_dense)).centred()
 
     @cached_property
     def _centred(self) -> Layout:
@@ -69,14 +130,34 @@ class Points:
     def _ranges(self) -> Floats:
         return self._centred.feature_ranges()
 
-    def _require_non_negative(self, who: str) -> None:
-        for side in (self.left, self.right):
-            if side.size and side.min() < 0:
-                row, column = (int(index[0]) for index in (side < 0).nonzero())
-                raise ValueError(
-                    f"{who} needs non-negative data, but row {row}, column {column} is "
-                    f"{side[row, column]:g}. Scale the features to [0, 1], or use another kernel."
-                )
+
+def _take(columns: Indices, X: Matrix) -> Matrix:
+    return X.take(columns, axis=1) if isinstance(X, np.ndarray) else X[:, columns]
+
+
+def _stretch(factors: Floats, X: Matrix) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return X * factors
+    return type(X)((X.data * factors[X.indices], X.indices, X.indptr), X.shape)
+
+
+def _non_negative(who: str, X: Matrix) -> Matrix:
+    if X.size and X.min() < 0:
+        row, column = (int(index[0]) for index in (X < 0).nonzero())
+        raise ValueError(
+            f"{who} needs non-negative data, but row {row}, column {column} is "
+            f"{X[row, column]:g}. Scale the features to [0, 1], or use another kernel."
+        )
+    return X
+
+
+def _sparse_squared_distances(X: Any, Z: Any) -> Floats:
+    """Expanded for most pairs, and from differences for the close ones."""
+    norms = X.power(2).sum(axis=1)[:, None] + Z.power(2).sum(axis=1)
+    squares: Floats = norms - 2 * (X @ Z.T).toarray()
+    rows, columns = np.nonzero(squares < CLOSE * norms)
+    squares[rows, columns] = (X[rows] - Z[columns]).power(2).sum(axis=1)
+    return squares
 
 
 def _differences(layout: Layout) -> Term:

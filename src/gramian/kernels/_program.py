@@ -1,22 +1,26 @@
 """A kernel bound to data: the instructions that the native module runs, and the tables they read."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gramian._native import native
 from gramian._native.loops import Instruction, Table
-from gramian._types import Floats, Indices, Values
+from gramian._types import Floats, Indices, Matrix, Values
+from gramian.kernels._given import Given
 from gramian.kernels._layout import Layout
 from gramian.kernels._terms import Op, Term
 
 _NO_SLOTS = np.empty(0, np.int64)
 # What an operation costs, in features of a dense dot product.
-_COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6}
+_COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6, Op.GIVEN: 300}
 _COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
+# Python computes blocks of about this many values and at most this many columns, the latter a
+# multiple of the native tile's width.
+GIVEN_VALUES, GIVEN_COLUMNS = 1 << 17, 1024
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Tiles:
     instructions: list[Instruction]
     left: list[Table]
     right: list[Table]
+    given: list[Given]
+    dtype: DTypeLike
 
     def store(
         self,
@@ -36,13 +42,38 @@ class Tiles:
         slots: Indices = _NO_SLOTS,
     ) -> None:
         """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
-        native.store(
-            self.instructions, self.left, rows, self.right, columns, [], out, transposed, slots
-        )
+        for down, across, blocks in self._pieces(rows, columns):
+            native.store(
+                *(self.instructions, self.left, rows[down], self.right, columns[across], blocks),
+                None if out is None else out[down, across],
+                None if transposed is None else transposed[:, down],
+                slots[across],
+            )
 
     def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
         """Add K[rows, columns] @ weights.T to `sums`."""
-        native.product(self.instructions, self.left, rows, self.right, columns, [], weights, sums)
+        if not self.given:
+            native.product(
+                self.instructions, self.left, rows, self.right, columns, (), weights, sums
+            )
+            return
+        for down, across, blocks in self._pieces(rows, columns):
+            request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
+            native.product(*request, weights[:, across], sums[down])
+
+    def _pieces(
+        self, rows: Indices, columns: Indices
+    ) -> Iterator[tuple[slice, slice, list[Values]]]:
+        """Cuts a request small enough to hold the blocks that Python computes for it."""
+        if not self.given:
+            yield slice(None), slice(None), []
+            return
+        for first in range(0, len(columns), GIVEN_COLUMNS):
+            across = slice(first, first + GIVEN_COLUMNS)
+            height = GIVEN_VALUES // len(columns[across])
+            for down in (slice(top, top + height) for top in range(0, len(rows), height)):
+                blocks = [g.block(rows[down], columns[across], self.dtype) for g in self.given]
+                yield down, across, blocks
 
 
 class Program:
@@ -51,16 +82,20 @@ class Program:
     def __init__(self, term: Term) -> None:
         self._terms = list(_in_order(term, {}))
         self.layouts = list(dict.fromkeys(t.layout for t in self._terms if t.layout))
-        self._instructions = _allocate_registers(self._terms, self.layouts)
+        self._given = [t.given for t in self._terms if t.given]
+        self._instructions = _allocate_registers(self._terms, self.layouts, self._given)
         self._tiles: dict[DTypeLike, Tiles] = {}
         self._lock = threading.Lock()
-        self.shape = self.layouts[0].left.shape[0], self.layouts[0].right.shape[0]
+        sides = (self.layouts or self._given)[0]
+        self.shape = sides.left.shape[0], sides.right.shape[0]
         self.is_linear = term.op is Op.DOT
         #: The work for one kernel value, in features of a dense dot product.
         self.cost = sum(map(_cost, self._terms))
 
     def tiles(self, dtype: DTypeLike) -> Tiles:
         """Tiles over all the points. The working copy is made on first use."""
+        if dtype in self._tiles:
+            return self._tiles[dtype]
         with self._lock, np.errstate(over="ignore"):
             if dtype not in self._tiles:
                 right = [layout.table(layout.right, dtype) for layout in self.layouts]
@@ -68,14 +103,22 @@ class Program:
                     table if layout.left is layout.right else layout.table(layout.left, dtype)
                     for layout, table in zip(self.layouts, right, strict=True)
                 ]
-                self._tiles[dtype] = Tiles(self._instructions, left, right)
+                self._tiles[dtype] = Tiles(self._instructions, left, right, self._given, dtype)
             return self._tiles[dtype]
+
+    def tiles_for(self, X: Matrix, dtype: DTypeLike) -> Tiles:
+        """Tiles with `X` in place of the left points. The right ones are prepared only once."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            left = [layout.table(layout.prepared(X), dtype) for layout in self.layouts]
+        given = [replace(part, left=part.prepared(X)) for part in self._given]
+        return Tiles(self._instructions, left, self.tiles(dtype).right, given, dtype)
 
     def exact_tiles(self, rows: Indices, columns: Indices) -> Tiles:
         """Float64 tiles over these points alone, which spares a copy of all of them."""
         left = [layout.table(layout.left[rows], np.float64) for layout in self.layouts]
         right = [layout.table(layout.right[columns], np.float64) for layout in self.layouts]
-        return Tiles(self._instructions, left, right)
+        given = [replace(g, left=g.left[rows], right=g.right[columns]) for g in self._given]
+        return Tiles(self._instructions, left, right, given, np.float64)
 
     def fragility(self, rows: Indices, dtype: DTypeLike) -> Floats:
         """A number for each of these right points, largest where rounding does most harm."""
@@ -83,12 +126,23 @@ class Program:
 
     def diagonal(self, dtype: DTypeLike) -> Floats:
         """k(z, z) for each right point, from its working copy in `dtype`."""
-        tables = dict(zip(self.layouts, self.tiles(dtype).right, strict=True))
+        given = [part.diagonal(part.right, dtype) for part in self._given]
+        return self._diagonal(self.tiles(dtype).right, given)
+
+    def diagonal_for(self, X: Matrix) -> Floats:
+        """k(x, x) in float64, for each row of further points."""
+        tables = [layout.table(layout.prepared(X), np.float64) for layout in self.layouts]
+        return self._diagonal(tables, [g.diagonal(g.prepared(X), np.float64) for g in self._given])
+
+    def _diagonal(self, tables: list[Table], given: list[Floats]) -> Floats:
         values: dict[Term, Floats] = {}
         with np.errstate(all="ignore"):
             for term in self._terms:
                 if term.layout:
-                    values[term] = _geometry_on_diagonal(term.op, term.layout, tables[term.layout])
+                    table = tables[self.layouts.index(term.layout)]
+                    values[term] = _geometry_on_diagonal(term.op, table)
+                elif term.given:
+                    values[term] = given[self._given.index(term.given)]
                 else:
                     operands = (values[operand] for operand in term.operands)
                     values[term] = _NUMPY[term.op](term.a, term.b, *operands)
@@ -106,9 +160,11 @@ _NUMPY: dict[Op, Callable[..., Floats]] = {
 }
 
 
-def _geometry_on_diagonal(op: Op, layout: Layout, table: Table) -> Floats:
+def _geometry_on_diagonal(op: Op, table: Table) -> Floats:
     if op is Op.MINIMUM:
-        return np.asarray(layout.right.sum(axis=1), float)
+        count = len(table.squared_norms)
+        lengths = np.diff(table.starts) if len(table.starts) else table.width
+        return np.bincount(np.repeat(np.arange(count), lengths), table.values, count).astype(float)
     # A distance is zero, or NaN where the norms overflow, as it would be in a tile.
     return table.squared_norms.astype(float) * (op is Op.DOT)
 
@@ -122,7 +178,9 @@ def _in_order(term: Term, seen: dict[Term, None]) -> dict[Term, None]:
     return seen
 
 
-def _allocate_registers(terms: list[Term], layouts: list[Layout]) -> list[Instruction]:
+def _allocate_registers(
+    terms: list[Term], layouts: list[Layout], given: list[Given]
+) -> list[Instruction]:
     """A register is reused after its last reader, so that the tiles in use stay in cache."""
     last_reader = {operand: term for term in terms for operand in term.operands}
     live: dict[Term, int] = {}
@@ -132,6 +190,7 @@ def _allocate_registers(terms: list[Term], layouts: list[Layout]) -> list[Instru
         live = {held: name for held, name in live.items() if last_reader[held] != term}
         live[term] = target = min(set(range(len(live) + 1)) - set(live.values()))
         table = layouts.index(term.layout) if term.layout else 0
+        table = given.index(term.given) if term.given else table
         instructions.append(
             Instruction(int(term.op), table, target, sources[0], sources[-1], float(term.a), term.b)
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from gramian.kernels._given import Given
 from gramian.kernels._layout import Layout
 
 
@@ -34,6 +35,7 @@ class Term:
     a: float = 0.0
     b: float = 0.0
     layout: Layout | None = None
+    given: Given | None = None
 
     def __add__(self, other: "Term | float") -> "Term":
         if isinstance(other, Term):

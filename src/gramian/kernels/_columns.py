@@ -1,0 +1,257 @@
+"""From a user's data to a matrix of numbers, for kernels that pick columns or read strings.
+
+A column keeps its position in the matrix, and is zero there if it holds strings or is not read.
+The codes of the strings' characters follow as further, sparse columns. So nothing below the
+estimators knows of names or strings, and a row's numbers depend on no other row.
+"""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._types import Floats, Indices, Matrix
+from gramian.kernels._layout import as_compressed
+from gramian.kernels._strings import character_codes
+
+if TYPE_CHECKING:
+    from gramian.kernels._kernel import Kernel
+
+Names = Mapping[Any, Sequence[int]]
+MAX_NAMES_TO_LIST = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A table that is already encoded, as the input of a kernel or an estimator."""
+
+    numbers: Matrix
+    #: The columns of `numbers` that each of the table's own columns became.
+    names: Names = field(default_factory=dict)
+    #: Further columns, which hold strings.
+    strings: Mapping[str, Sequence[str] | NDArray[Any]] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.numbers.shape[0], self.numbers.shape[1] + len(self.strings)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Self:
+        rows = rows[0] if isinstance(rows, tuple) else rows
+        strings = {name: np.asarray(texts, object)[rows] for name, texts in self.strings.items()}
+        return replace(self, numbers=self.numbers[rows], strings=strings)
+
+
+@dataclass(frozen=True)
+class View:
+    """The columns of the input that a part of a kernel sees."""
+
+    columns: Indices
+    names: Names = field(default_factory=dict)
+
+    def narrowed(self, chosen: Any) -> Self:
+        return replace(self, columns=self.columns[self.places(chosen)])
+
+    def places(self, chosen: Any) -> Indices:
+        """Where the columns chosen by `Kernel.on` stand in this view."""
+        everything = np.arange(width := len(self.columns))
+        if isinstance(chosen, slice):
+            ends = chosen.start, chosen.stop, chosen.step
+            if not all(isinstance(end, Integral | None) for end in ends):
+                raise ValueError(f"A slice of columns takes whole numbers, not {chosen}.")
+            places = everything[chosen]
+        else:
+            items = np.atleast_1d(np.asarray(chosen, object)).tolist()
+            if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
+                items = np.flatnonzero(items).tolist()
+            places = np.array([place for item in items for place in self._find(item)], np.int64)
+        if not len(places):
+            raise ValueError(f"on({chosen!r}) picks none of the {width} columns.")
+        return places
+
+    def label(self, column: int) -> str:
+        return next((repr(name) for name, own in self.names.items() if column in own), str(column))
+
+    def _find(self, item: Any) -> list[int]:
+        width = len(self.columns)
+        if isinstance(item, Integral) and not isinstance(item, bool):
+            if not -width <= int(item) < width:
+                raise ValueError(f"The kernel reads column {item}, but there are {width} columns.")
+            return [int(item) % width]
+        if not isinstance(item, str):
+            raise ValueError(
+                f"Columns are names, positions, a slice or a mask of {width} Booleans, not {item!r}."
+            )
+        if item not in self.names:
+            raise ValueError(f"The kernel reads the column {item!r}, but {self._advice(item)}")
+        if not (inside := np.isin(self.columns, self.names[item])).any() and len(self.names[item]):
+            raise ValueError(f"The kernel reads the column {item!r}, which an outer on() left out.")
+        return list(np.flatnonzero(inside).tolist())
+
+    def _advice(self, name: str) -> str:
+        known = [known for known in self.names if isinstance(known, str)]
+        if not known:
+            return "X has no column names. Pass a data frame, or pick columns by position."
+        if close := difflib.get_close_matches(name, known, 1):
+            return f"X has no such column. Did you mean {close[0]!r}?"
+        more = " and more" if len(known) > MAX_NAMES_TO_LIST else ""
+        return f"X has no such column. It has {known[:MAX_NAMES_TO_LIST]}{more}."
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Which of the input's columns a kernel reads as numbers, and which as strings."""
+
+    features: int
+    numbers: Indices
+    strings: Indices
+    #: Whether the numbers came in dense storage.
+    dense: bool
+    names: Names = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, kernel: "Kernel", X: Any) -> Self:
+        table = _Table(X)
+        view = View(np.arange(table.width), table.names)
+        readers = list(kernel._readers(view))
+        strings = np.unique([table.string_column(own) for k, own in readers if k._reads_strings])
+        numbers = np.zeros(table.width, bool)
+        for part, own in readers:
+            if not part._reads_strings:
+                numbers[own] = True
+                if not part._parts() and np.isin(own, strings).all():
+                    raise ValueError(f"{part!r} needs numbers, but its columns hold strings.")
+        numbers[strings := strings.astype(np.int64)] = False
+        dense = not hasattr(table.matrix, "tocsr")
+        return cls(table.width, np.flatnonzero(numbers), strings, dense, table.names)
+
+    @property
+    def view(self) -> View:
+        return View(np.arange(self.features), self.names)
+
+    def read(self, X: Any) -> Matrix:
+        table = _Table(X)
+        if table.width != self.features:
+            raise ValueError(f"X has {table.width} features, but {self.features} are expected.")
+        numbers = table.numbers(self.numbers)
+        if not len(self.strings):
+            return numbers
+        from scipy.sparse import hstack
+
+        codes = character_codes([table.strings(column) for column in self.strings])
+        joined: Matrix = hstack([as_compressed(numbers), codes], format="csr")
+        return joined
+
+
+class _Table:
+    """One way to read the columns of a frame, an array, a list of strings or `Columns`."""
+
+    def __init__(self, X: Any) -> None:
+        #: All the columns, or the first ones, where they are known to be numbers.
+        self.matrix: Any = None
+        self._others: list[Any] = []
+        self.names: Names = {}
+        if isinstance(X, Columns):
+            first = X.numbers.shape[1]
+            self.matrix, self._others = X.numbers, list(X.strings.values())
+            self.names = {**X.names, **{name: [first + at] for at, name in enumerate(X.strings)}}
+        elif hasattr(X, "columns"):
+            import narwhals
+
+            frame = narwhals.from_native(X, eager_only=True)
+            self._others = list(frame.iter_columns())
+            self.names = {name: [at] for at, name in enumerate(frame.columns)}
+        elif hasattr(X := as_rows(X), "tocsr"):
+            self.matrix = X.tocsr()
+        elif X.dtype.kind in "biuf":
+            self.matrix = X
+        else:
+            self._others = list(X.T)
+        self._first = 0 if self.matrix is None else self.matrix.shape[1]
+        self.width, self._rows = self._first + len(self._others), X.shape[0]
+        self._label = View(np.arange(self.width), self.names).label
+
+    def string_column(self, columns: Indices) -> int:
+        """The one among these that a kernel on strings reads."""
+        if len(columns) > 1:
+            columns = np.array([at for at in columns[columns >= self._first] if self._is_text(at)])
+        if len(columns) != 1:
+            raise ValueError(
+                f"Spectrum reads one column of strings, but it sees {len(columns)}. Pass a list of "
+                "strings, or name the column: Spectrum().on('name')."
+            )
+        return int(columns[0])
+
+    def strings(self, column: int) -> list[str]:
+        if column < self._first:
+            raise ValueError(
+                f"Spectrum needs strings, but column {self._label(column)} has numbers."
+            )
+        texts: list[str] = self._values(column).tolist()
+        for row, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise ValueError(
+                    f"Spectrum needs strings, but row {row}, column {self._label(column)} is "
+                    f"{text!r}. Replace a missing string with ''."
+                )
+        return texts
+
+    def numbers(self, columns: Indices) -> Matrix:
+        """A matrix as wide as the table, in which these columns have their values."""
+        if not self._others:
+            numbers = self.matrix
+        elif hasattr(self.matrix, "tocsr"):
+            numbers = as_compressed(self.matrix).copy()
+            numbers.resize(self._rows, self.width)
+        else:
+            numbers = np.zeros((self._rows, self.width))
+            if self._first:
+                numbers[:, : self._first] = self.matrix
+        for column in columns[columns >= self._first]:
+            numbers[:, column] = self._floats(column)
+        return numbers  # type: ignore[no-any-return]
+
+    def _values(self, column: int) -> NDArray[Any]:
+        values = self._others[column - self._first]
+        return np.asarray(values, object) if isinstance(values, list) else np.asarray(values)
+
+    def _is_text(self, column: int) -> bool:
+        return any(isinstance(value, str) for value in self._values(column))
+
+    def _floats(self, column: int) -> Floats:
+        values = self._values(column)
+        try:
+            return values.astype(
+                float, casting="unsafe" if values.dtype.kind in "OU" else "same_kind"
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The kernel reads column {self._label(column)} as numbers, but it holds something "
+                f"else ({error}). Leave it out with .on(), encode it, or read it with Spectrum."
+            ) from None
+
+
+def as_rows(X: Any) -> Any:
+    """An array or a sparse matrix, in which a sequence of strings has become one column."""
+    if not hasattr(X, "tocsr"):
+        # NumPy would turn numbers beside strings into strings, and pad all to the longest.
+        X = np.asarray(X, None if hasattr(X, "dtype") else object)
+        if X.ndim == 1 and any(isinstance(value, str) for value in X):
+            return X[:, None]
+    if X.ndim != 2:
+        raise ValueError(f"A kernel takes points as the rows of a matrix, not shape {X.shape}.")
+    return X
+
+
+def string_columns(kernel: "Kernel", chosen: Any = None) -> list[Any]:
+    """What `on` picks for each part that reads strings, or None for a part without `on`."""
+    if kernel._reads_strings:
+        return list(chosen) if isinstance(chosen, list) else [chosen]
+    chosen = getattr(kernel, "columns", chosen)
+    return [name for part in kernel._parts() for name in string_columns(part, chosen)]

@@ -1,0 +1,41 @@
+"""A kernel from a user's function."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gramian.kernels._kernel import Kernel
+from gramian.kernels._points import Points
+from gramian.kernels._terms import Term
+
+
+@dataclass(repr=False, eq=False)
+class FromFunction(Kernel):
+    """A kernel written in Python. It combines like any other, and its matrix is never held whole.
+
+    Parameters
+    ----------
+    f : callable
+        `f(X, Y)` returns k(x, y) for each row of `X` and each row of `Y`. They are float64 arrays,
+        or CSR arrays for sparse data. Several threads may call it at once, unless `n_jobs=1`.
+
+    Examples
+    --------
+    >>> FromFunction(lambda X, Y: (X @ Y.T) ** 2)([[1], [2]]).tolist()
+    [[1.0, 4.0], [4.0, 16.0]]
+    """
+
+    f: Callable[[Any, Any], Any]
+
+    def _formula(self, x: Points) -> Term:
+        if not callable(self.f):
+            raise ValueError(f"FromFunction needs a function f(X, Y), not {self.f!r}.")
+        return x.given(self.f)
+
+    def _copy(self) -> Self:
+        """The function is shared: it may hold large data, or things that cannot be copied."""
+        return copy.copy(self)
+
+    def _is_python(self) -> bool:
+        return True

@@ -1,0 +1,93 @@
+"""Mercer's condition, tested on a sample."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gramian._types import Floats
+from gramian.kernels._given import checked_result
+
+# A kernel's values may be this many roundings off: expanded distances lose a few digits.
+FLOAT32_ROUNDINGS, FLOAT64_ROUNDINGS = 10, 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class MercerCheck:
+    """What one Gram matrix K says about a kernel.
+
+    Attributes
+    ----------
+    valid : bool
+        Whether K is symmetric and positive semidefinite, to rounding.
+    min_eigenvalue : float
+        The smallest eigenvalue of K, or of its symmetric part.
+    witness : array or None
+        A unit vector v with vᵀKv < 0, if there is one beyond rounding.
+    symmetric : bool
+        Whether K equals its transpose, to rounding.
+    """
+
+    valid: bool
+    min_eigenvalue: float
+    witness: Floats | None = field(repr=False)
+    symmetric: bool
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+
+def check_mercer(kernel: Any, X: Any = None) -> MercerCheck:
+    """Test whether a kernel's Gram matrix on `X` is symmetric and positive semidefinite.
+
+    A sample can refute a kernel, but never prove it. The test takes time in the cube of the rows.
+
+    Parameters
+    ----------
+    kernel : Kernel, callable or array of shape (n, n)
+        A kernel, a function `f(X, Y)` that returns a block, or a Gram matrix itself.
+    X : array, sparse matrix, data frame or sequence of strings
+        The sample, unless `kernel` is a matrix.
+
+    Returns
+    -------
+    MercerCheck
+        With `valid`, `min_eigenvalue`, `symmetric` and `witness`: a v with vᵀKv < 0, or None.
+
+    Examples
+    --------
+    >>> from gramian.kernels import Gaussian, Sigmoid
+    >>> check_mercer(Gaussian(), [[1], [2]]).valid
+    True
+    >>> v = check_mercer(Sigmoid(), [[1], [2]]).witness
+    >>> bool(v @ Sigmoid()([[1], [2]]) @ v < 0)
+    True
+    """
+    if callable(kernel) == (X is None):
+        raise ValueError("check_mercer takes a kernel and a sample X, or a Gram matrix alone.")
+    if isinstance(X, list | tuple) and (array := np.asarray(X)).dtype.kind in "biuf":
+        X = array.astype(float)
+    given = kernel(X, X) if callable(kernel) else kernel
+    given = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+    if given.ndim != 2 or not 0 < len(given) == given.shape[1]:
+        raise ValueError(
+            f"A Gram matrix is square and not empty, but this has shape {given.shape}."
+        )
+    K = checked_result(given, given.shape, "kernel")
+    single = given.dtype == np.float32
+    rounding = float(np.finfo(np.float32 if single else float).eps)
+    rounding *= FLOAT32_ROUNDINGS if single else FLOAT64_ROUNDINGS
+    # With a unit diagonal, a few large rows cannot hide a fault among the small ones.
+    sizes = np.sqrt(np.abs(K.diagonal()))
+    sizes[sizes == 0] = sizes.max() or 1
+    scaled = K / sizes / sizes[:, None]
+    symmetric = bool(np.abs(scaled - scaled.T).max() <= rounding * np.abs(scaled).max())
+    spectrum, vectors = np.linalg.eigh(scaled / 2 + scaled.T / 2)
+    # Errors in the values add up like noise, and the solver's own grow with the largest eigenvalue.
+    slack = rounding * np.sqrt(len(K)) + 10 * np.finfo(float).eps * len(K) * spectrum[-1]
+    witness = None
+    if spectrum[0] < -slack:
+        witness = vectors[:, 0] / sizes
+        witness /= np.linalg.norm(witness)
+    lowest = float(np.linalg.eigvalsh(K / 2 + K.T / 2)[0])
+    return MercerCheck(symmetric and witness is None, lowest, witness, symmetric)
