@@ -1,4 +1,7 @@
 import itertools
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -75,3 +78,36 @@ def test_a_row_too_large_for_float32_is_computed_in_float64_or_named():
 def test_pairs_are_numbered_in_libsvms_order():
     first, second = np.triu_indices(7, 1)
     assert pair_index(second, first, 7).tolist() == list(range(21))
+
+
+def test_nothing_to_compute_gives_an_empty_result():
+    nothing = Expansion(Gaussian(), np.empty((0, 0)), np.empty((0, 0)), np.empty(0))
+    assert nothing(np.empty((3, 0))).shape == (3, 0)
+
+
+def test_predicting_adds_nothing_to_a_pickle():
+    X, Z, coefficients, intercepts = parts()
+    expansion = Expansion(Gaussian(0.05).normalized(), Z, coefficients, intercepts[:3])
+    before, values = pickle.dumps(expansion), expansion(X)
+    assert pickle.dumps(expansion) == before
+    np.testing.assert_array_equal(pickle.loads(before)(X), values)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_an_array_may_be_refilled_between_calls(storage):
+    X, Z, coefficients, intercepts = parts()
+    expansion, X = Expansion(Linear().normalized(), Z, coefficients, intercepts[:3]), storage(X)
+    values = expansion(X)
+    X *= 2
+    np.testing.assert_array_equal(expansion(X), values)
+
+
+def test_a_small_dense_linear_model_predicts_without_scipy():
+    script = """
+import sys, numpy as np
+from gramian._expansion import Expansion, Linear
+model = Expansion(Linear(), np.eye(3), np.ones((2, 3)), np.zeros(3), class_sizes=np.ones(3, int))
+print(model(np.ones((1, 3))).tolist(), "scipy" in sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output == "[[2.0, 2.0, 2.0]] False\n"

@@ -33,6 +33,8 @@ MAPS = {
 }
 # Rows, columns and features: under, on and over the edges of vectors, patches and tiles.
 SHAPES = [(1, 1, 1), (2, 17, 3), (24, 128, 16), (25, 129, 33), (101, 63, 7), (7, 300, 270)]
+# From this power of two down the exponential is zero, which keeps products from slow denormals.
+LEAST_POWER = {np.float32: -87, np.float64: -983}
 either_storage = pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 
 
@@ -95,16 +97,15 @@ def of_each(arguments):
 
 
 def test_the_exponential_keeps_its_relative_accuracy_over_its_range(dtype):
-    reach = 0.7 * np.log(np.finfo(dtype).max)
-    arguments = np.linspace(-reach, reach, 4001).astype(dtype).astype(float)
+    lowest, highest = (LEAST_POWER[dtype] + 1) * np.log(2), 0.99 * np.log(np.finfo(dtype).max)
+    arguments = np.linspace(lowest, highest, 4001).astype(dtype).astype(float)
     errors = np.abs(stored(of_each(arguments).exp(), dtype)[0] / np.exp(arguments) - 1)
     assert (errors <= (4 + np.abs(arguments)) * np.finfo(dtype).eps).all()
 
 
 def test_the_exponential_is_one_at_zero_and_vanishes_far_below_it(dtype):
-    values = stored(of_each([0, -1e3, -1e30, -np.inf]).exp(), dtype)[0]
-    assert values[0] == 1
-    assert (np.abs(values[1:]) <= 4 * np.finfo(dtype).tiny).all()
+    arguments = [0, LEAST_POWER[dtype] * np.log(2), -1e3, -1e30, -np.inf]
+    assert stored(of_each(arguments).exp(), dtype).tolist() == [[1, 0, 0, 0, 0]]
 
 
 def test_the_exponential_hides_neither_overflow_nor_nan(dtype):

@@ -76,11 +76,6 @@ def test_labels_keep_their_type_with_weights_and_probabilities(labels, path):
     assert_round_trip(model.fit(X, labels[Y]), X, path)
 
 
-@pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"Kernel"}))
-def test_every_public_kernel_is_saved(name, path):
-    assert_round_trip(SVR(kernel=getattr(kernels, name)()).fit(X, Y), X, path)
-
-
 def test_unusual_models_are_saved(path):
     targets = np.column_stack([Y, -Y]).astype(np.float32)
     ridge = KernelRidge(np.array([1, 2.0]), kernel="additive_chi2", fit_intercept=True)

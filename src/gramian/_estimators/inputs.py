@@ -151,6 +151,9 @@ def require_finite(array: Matrix, name: str) -> None:
 
 def checked_block(block: Any, shape: tuple[int, int]) -> Floats:
     """What a user's kernel function returned, as a finite matrix."""
+    if isinstance(block, np.ndarray) and block.shape == shape:
+        # The whole matrix is at hand, so the error can name the rows.
+        require_finite(block, "from the kernel function")
     return checked_result(block, shape, "kernel function")
 
 

@@ -136,7 +136,10 @@ def _adopt_ridge(
 ) -> None:
     outputs, rows = expansion.coefficients.shape
     shape = rows, rows if expansion.kernel is None else estimator.n_features_in_
-    require(expansion.centres.shape == shape, f"centres must have shape {shape}")
+    require(
+        (expansion.centres.shape[0], expansion.features) == shape,
+        f"centres must have shape {shape}",
+    )
     require(estimator.n_features_in_ == shape[1], f"features must be {shape[1]}")
     require(expansion.class_sizes is None and (outputs == 1 or not flat), "outputs must be targets")
     estimator._adopt(expansion, history, flat=flat, single=single)

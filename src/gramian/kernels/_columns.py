@@ -60,12 +60,10 @@ class View:
 
     def places(self, chosen: Any) -> Indices:
         """Where the columns chosen by `Kernel.on` stand in this view."""
-        everything = np.arange(width := len(self.columns))
+        require_columns(chosen)
+        width = len(self.columns)
         if isinstance(chosen, slice):
-            ends = chosen.start, chosen.stop, chosen.step
-            if not all(isinstance(end, Integral | None) for end in ends):
-                raise ValueError(f"A slice of columns takes whole numbers, not {chosen}.")
-            places = everything[chosen]
+            places = np.arange(width)[chosen]
         else:
             items = np.atleast_1d(np.asarray(chosen, object)).tolist()
             if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
@@ -85,9 +83,7 @@ class View:
                 raise ValueError(f"The kernel reads column {item}, but there are {width} columns.")
             return [int(item) % width]
         if not isinstance(item, str):
-            raise ValueError(
-                f"Columns are names, positions, a slice or a mask of {width} Booleans, not {item!r}."
-            )
+            raise ValueError(f"A mask of columns must be {width} Booleans, and nothing else.")
         if item not in self.names:
             raise ValueError(f"The kernel reads the column {item!r}, but {self._advice(item)}")
         if not (inside := np.isin(self.columns, self.names[item])).any() and len(self.names[item]):
@@ -235,6 +231,18 @@ class _Table:
                 f"The kernel reads column {self._label(column)} as numbers, but it holds something "
                 f"else ({error}). Leave it out with .on(), encode it, or read it with Spectrum."
             ) from None
+
+
+def require_columns(chosen: Any) -> None:
+    if isinstance(chosen, slice):
+        if not all(
+            isinstance(at, Integral | None) for at in (chosen.start, chosen.stop, chosen.step)
+        ):
+            raise ValueError(f"A slice of columns takes whole numbers, not {chosen}.")
+        return
+    for item in np.atleast_1d(np.asarray(chosen, object)).tolist():
+        if not isinstance(item, str | Integral | np.bool_):
+            raise ValueError(f"Columns are names, positions, a slice or a mask, not {item!r}.")
 
 
 def as_rows(X: Any) -> Any:

@@ -1,5 +1,6 @@
 """The ways to make a kernel from kernels. Each keeps positive semidefiniteness."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gramian._types import Floats, Indices, Matrix
-from gramian.kernels._columns import View
+from gramian.kernels._columns import View, require_columns
 from gramian.kernels._given import checked_result
 from gramian.kernels._kernel import Kernel
 from gramian.kernels._layout import as_compressed, as_dense
@@ -175,6 +176,8 @@ class Normalized(Wrapper):
     def _formula(self, x: Points) -> Term:
         program = Program(term := self.kernel._term(x))
 
+        # Nested normalisations each ask the inner ones again, which would double the work by level.
+        @_once_for_each_matrix
         def factors(X: Matrix) -> Floats:
             if ((diagonal := program.diagonal_for(X)) < 0).any():
                 raise ValueError(
@@ -190,6 +193,9 @@ class Normalized(Wrapper):
 class On(Wrapper):
     columns: Any
     _form = "{kernel}.on({columns})", METHOD
+
+    def __post_init__(self) -> None:
+        require_columns(self.columns)
 
     def _formula(self, x: Points) -> Term:
         return self.kernel._term(x.select(View(np.arange(x.width)).places(self.columns)))
@@ -231,6 +237,19 @@ class Encoded(Wrapper):
 
     def _resolve(self, view: View) -> None:
         """Its columns are resolved already."""
+
+
+def _once_for_each_matrix(function: Callable[[Matrix], Floats]) -> Callable[[Matrix], Floats]:
+    """Remember the result for a matrix until that object is gone."""
+    results: dict[int, Floats] = {}
+
+    def remembered(X: Matrix) -> Floats:
+        if id(X) not in results:
+            results[id(X)] = function(X)
+            weakref.finalize(X, results.pop, id(X), None)
+        return results[id(X)]
+
+    return remembered
 
 
 def _dense_copy(X: Matrix) -> Floats:

@@ -44,7 +44,7 @@ def parse_kernel(text: str) -> Kernel:
     """The kernel that `text` describes, or a ValueError that points at the mistake."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"A kernel expression may have at most {MAX_CHARACTERS:,} characters.")
-    return _Parser(re.sub(r"[\s\0]", " ", text).strip()).parse()
+    return _Parser(re.sub(r"[\0-\x1f]", " ", text).strip()).parse()
 
 
 def kernel_text(kernel: Kernel) -> str:
@@ -99,7 +99,8 @@ class _Parser:
                     isinstance(op, ast.Pow) or not isinstance(operands[1], Kernel)
                 ):
                     raise self._at(left, "a kernel is needed here, such as gaussian().")
-                return self._made(right, OPERATORS[type(op)], *operands)
+                culprit = right if isinstance(operands[0], Kernel) else left
+                return self._made(culprit, OPERATORS[type(op)], *operands)
             case ast.BinOp(left):
                 rest = self._text.encode()[left.end_col_offset :].lstrip(b") ").decode()
                 cause = "kernels combine by +, * and ** alone."

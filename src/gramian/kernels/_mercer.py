@@ -79,7 +79,7 @@ def check_mercer(kernel: Any, X: Any = None) -> MercerCheck:
     rounding *= FLOAT32_ROUNDINGS if single else FLOAT64_ROUNDINGS
     # With a unit diagonal, a few large rows cannot hide a fault among the small ones.
     sizes = np.sqrt(np.abs(K.diagonal()))
-    sizes[sizes == 0] = sizes.max() or 1
+    sizes[sizes == 0] = sizes.max() or np.sqrt(np.abs(K).max()) or 1
     scaled = K / sizes / sizes[:, None]
     symmetric = bool(np.abs(scaled - scaled.T).max() <= rounding * np.abs(scaled).max())
     spectrum, vectors = np.linalg.eigh(scaled / 2 + scaled.T / 2)

@@ -1,79 +1,23 @@
 """A kernel bound to data: the instructions that the native module runs, and the tables they read."""
 
+import copy
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gramian._native import native
 from gramian._native.loops import Instruction, Table
-from gramian._types import Floats, Indices, Matrix, Values
+from gramian._types import Floats, Indices, Matrix
 from gramian.kernels._given import Given
 from gramian.kernels._layout import Layout
 from gramian.kernels._terms import Op, Term
+from gramian.kernels._tiles import Tiles
 
-_NO_SLOTS = np.empty(0, np.int64)
 # What an operation costs, in features of a dense dot product.
 _COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6, Op.GIVEN: 300}
 _COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
-# Python computes blocks of about this many values and at most this many columns, the latter a
-# multiple of the native tile's width.
-GIVEN_VALUES, GIVEN_COLUMNS = 1 << 17, 1024
-
-
-@dataclass(frozen=True)
-class Tiles:
-    """Computes parts of K in one precision, on the calling thread."""
-
-    instructions: list[Instruction]
-    left: list[Table]
-    right: list[Table]
-    given: list[Given]
-    dtype: DTypeLike
-
-    def store(
-        self,
-        rows: Indices,
-        columns: Indices,
-        out: Values | None = None,
-        transposed: Values | None = None,
-        slots: Indices = _NO_SLOTS,
-    ) -> None:
-        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
-        for down, across, blocks in self._pieces(rows, columns):
-            native.store(
-                *(self.instructions, self.left, rows[down], self.right, columns[across], blocks),
-                None if out is None else out[down, across],
-                None if transposed is None else transposed[:, down],
-                slots[across],
-            )
-
-    def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
-        """Add K[rows, columns] @ weights.T to `sums`."""
-        if not self.given:
-            native.product(
-                self.instructions, self.left, rows, self.right, columns, (), weights, sums
-            )
-            return
-        for down, across, blocks in self._pieces(rows, columns):
-            request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
-            native.product(*request, weights[:, across], sums[down])
-
-    def _pieces(
-        self, rows: Indices, columns: Indices
-    ) -> Iterator[tuple[slice, slice, list[Values]]]:
-        """Cuts a request small enough to hold the blocks that Python computes for it."""
-        if not self.given:
-            yield slice(None), slice(None), []
-            return
-        for first in range(0, len(columns), GIVEN_COLUMNS):
-            across = slice(first, first + GIVEN_COLUMNS)
-            height = GIVEN_VALUES // len(columns[across])
-            for down in (slice(top, top + height) for top in range(0, len(rows), height)):
-                blocks = [g.block(rows[down], columns[across], self.dtype) for g in self.given]
-                yield down, across, blocks
 
 
 class Program:
@@ -108,6 +52,8 @@ class Program:
 
     def tiles_for(self, X: Matrix, dtype: DTypeLike) -> Tiles:
         """Tiles with `X` in place of the left points. The right ones are prepared only once."""
+        # Steps may remember their result for an object, and callers may refill theirs.
+        X = X.view() if isinstance(X, np.ndarray) else copy.copy(X)
         with np.errstate(over="ignore", invalid="ignore"):
             left = [layout.table(layout.prepared(X), dtype) for layout in self.layouts]
         given = [replace(part, left=part.prepared(X)) for part in self._given]

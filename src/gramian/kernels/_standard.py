@@ -131,6 +131,8 @@ class Gaussian(Kernel):
         if self.sigma is None:
             return 1.0 if self.gamma is None else self._per_feature("gamma", width)
         sigma = self._per_feature("sigma", width, positive=True)
+        if np.min(sigma) < np.finfo(float).max ** -0.5:
+            raise ValueError("Gaussian's sigma is too small: 1 / (2 sigma²) overflows.")
         return 0.5 / sigma / sigma
 
 

@@ -1,0 +1,70 @@
+"""Calls the native module on parts of K, with the blocks that Python computes for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gramian._native import native
+from gramian._native.loops import Instruction, Table
+from gramian._types import Floats, Indices, Values
+from gramian.kernels._given import Given
+
+_NO_SLOTS = np.empty(0, np.int64)
+# Python computes blocks of about this many values and at most this many columns, the latter a
+# multiple of the native tile's width.
+GIVEN_VALUES, GIVEN_COLUMNS = 1 << 17, 1024
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Computes parts of K in one precision, on the calling thread."""
+
+    instructions: list[Instruction]
+    left: list[Table]
+    right: list[Table]
+    given: list[Given]
+    dtype: DTypeLike
+
+    def store(
+        self,
+        rows: Indices,
+        columns: Indices,
+        out: Values | None = None,
+        transposed: Values | None = None,
+        slots: Indices = _NO_SLOTS,
+    ) -> None:
+        """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
+        for down, across, blocks in self._pieces(rows, columns):
+            native.store(
+                *(self.instructions, self.left, rows[down], self.right, columns[across], blocks),
+                None if out is None else out[down, across],
+                None if transposed is None else transposed[:, down],
+                slots[across],
+            )
+
+    def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
+        """Add K[rows, columns] @ weights.T to `sums`."""
+        if not self.given:
+            native.product(
+                self.instructions, self.left, rows, self.right, columns, (), weights, sums
+            )
+            return
+        for down, across, blocks in self._pieces(rows, columns):
+            request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
+            native.product(*request, weights[:, across], sums[down])
+
+    def _pieces(
+        self, rows: Indices, columns: Indices
+    ) -> Iterator[tuple[slice, slice, list[Values]]]:
+        """Cuts a request small enough to hold the blocks that Python computes for it."""
+        if not self.given:
+            yield slice(None), slice(None), []
+            return
+        for first in range(0, len(columns), GIVEN_COLUMNS):
+            across = slice(first, first + GIVEN_COLUMNS)
+            height = GIVEN_VALUES // len(columns[across])
+            for down in (slice(top, top + height) for top in range(0, len(rows), height)):
+                blocks = [g.block(rows[down], columns[across], self.dtype) for g in self.given]
+                yield down, across, blocks
