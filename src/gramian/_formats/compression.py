@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import os
 import sys
@@ -21,6 +22,9 @@ from gramian._formats.atomic import write_atomically
 MAX_BYTES = 8 * 2**30
 # The end of each stream in an archive copies the rest of a chunk, so chunks are small.
 CHUNK_BYTES = 2**16
+# One chunk can unpack to gigabytes, so it is unpacked this much at a time.
+PIECE_BYTES = 2**18
+HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -51,18 +55,45 @@ def name_of(source: str | os.PathLike[str]) -> str:
 
 def read_bytes(source: str | os.PathLike[str]) -> bytes:
     """The decompressed content of a file, or of standard input for "-"."""
-    name = name_of(source)
+    return joined(read_chunks(source), name_of(source))
+
+
+def read_chunks(source: str | os.PathLike[str]) -> Iterator[bytes]:
+    """The same a piece at a time, in bounded memory and so with no limit on the size."""
     with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
-        content = _join(_chunks(file), name)
-    for codec in CODECS.values():
-        if content.startswith(codec.magic):
-            try:
-                return _join(_decompress(_chunks(io.BytesIO(content)), codec), name)
-            except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-                raise ValueError(
-                    f"{name} is a truncated or damaged {codec.name} archive: {error}."
-                ) from None
-    return content
+        head, chunks = peek(iter(partial(file.read, CHUNK_BYTES), b""))
+        codec = next((codec for codec in CODECS.values() if head.startswith(codec.magic)), None)
+        if codec is None:
+            yield from chunks
+            return
+        try:
+            yield from _decompress(chunks, codec)
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            raise ValueError(
+                f"{name_of(source)} is a truncated or damaged {codec.name} archive: {error}."
+            ) from None
+
+
+def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Enough of the start to tell what kind of file it is, and all the chunks again."""
+    head = bytearray()
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= HEAD_BYTES:
+            break
+    return bytes(head), itertools.chain([bytes(head)], chunks)
+
+
+def joined(chunks: Iterator[bytes], name: str, limit: int | None = None) -> bytes:
+    content = io.BytesIO()
+    for chunk in chunks:
+        check_size(content.tell() + len(chunk), name, limit)
+        content.write(chunk)
+    return content.getvalue()
+
+
+def as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkReader(chunks), CHUNK_BYTES)
 
 
 @contextmanager
@@ -76,13 +107,23 @@ def write_compressed(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         yield out
 
 
-def check_size(size: int, name: str) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"{name} holds more than the limit of {MAX_BYTES / 2**30:g} GiB of data.")
+def check_size(size: int, name: str, limit: int | None = None) -> None:
+    if size > (limit := limit or MAX_BYTES):
+        raise ValueError(f"{name} holds more than the limit of {limit / 2**30:g} GiB of data.")
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(file.read, CHUNK_BYTES), b"")
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count
 
 
 def _decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
@@ -93,15 +134,10 @@ def _decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
         while chunk := chunk.lstrip(b"\0") if stream.eof else chunk:
             if stream.eof:
                 stream = codec.decompressor()
-            yield stream.decompress(chunk, MAX_BYTES + 1)
+            while not stream.eof and (piece := stream.decompress(chunk, PIECE_BYTES)):
+                yield piece
+                # zlib hands back the input that it has not used; the others keep it.
+                chunk = getattr(stream, "unconsumed_tail", b"")
             chunk = stream.unused_data
     if not stream.eof:
         raise EOFError("it ends too early")
-
-
-def _join(chunks: Iterator[bytes], name: str) -> bytes:
-    content = io.BytesIO()
-    for chunk in chunks:
-        check_size(content.tell() + len(chunk), name)
-        content.write(chunk)
-    return content.getvalue()

@@ -1,1 +1,1 @@
-"""Fitted preprocessing, as plain data."""
+"""Reading tables, and their fitted preprocessing as plain data."""

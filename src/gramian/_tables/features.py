@@ -1,0 +1,228 @@
+"""The features that one column becomes, fitted to the training rows.
+
+Each class is plain data, and maps a column's parsed cells to a block of the matrix. Fitted `like`
+another, it keeps that one's positions, with None for each term that its own rows lack.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from gramian._tables.columns import Column, Tally
+from gramian._types import Floats, Indices
+
+Terms = tuple[str | None, ...]
+
+DAY, WEEK, YEAR = 1.0, 7.0, 365.2425
+CYCLES = {DAY: "time of day", WEEK: "day of the week", YEAR: "time of year"}
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number, or a Boolean as 0 and 1."""
+
+    column: Column
+    fill: float
+    shift: float = 0.0
+    divisor: float = 1.0
+
+    width = 1
+
+    @classmethod
+    def fit(cls, column: Column, cells: Floats, like: Self | None) -> Self:
+        return cls(column, _median(cells))
+
+    def __call__(self, cells: Floats) -> Floats:
+        return ((_filled(cells, self.fill) - self.shift) / self.divisor)[:, None]
+
+    def names(self) -> list[str]:
+        return [self.column.name]
+
+
+@dataclass(frozen=True)
+class Date:
+    """The years since 1970, and for each period a point on a circle within the unit square."""
+
+    column: Column
+    #: In days, like the periods.
+    fill: float
+    periods: tuple[float, ...]
+    shift: float = 0.0
+    divisor: float = 1.0
+
+    @classmethod
+    def fit(cls, column: Column, cells: Floats, like: Self | None) -> Self:
+        return cls(column, _median(cells), like.periods if like else periods_of(cells))
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.periods)
+
+    def __call__(self, cells: Floats) -> Floats:
+        days = _filled(cells, self.fill)[:, None]
+        angles = 2 * math.pi * (days % self.periods) / self.periods
+        trend = (days / YEAR - self.shift) / self.divisor
+        return np.hstack([trend, (1 + np.cos(angles)) / 2, (1 + np.sin(angles)) / 2])
+
+    def names(self) -> list[str]:
+        name = self.column.name
+        waves = [(wave, CYCLES[period]) for wave in ("cos", "sin") for period in self.periods]
+        return [name, *(f"{name}: {cycle} ({wave})" for wave, cycle in waves)]
+
+
+@dataclass(frozen=True)
+class Category:
+    """An indicator for each category. A gap is one, whose key is "". An unseen one has none."""
+
+    column: Column
+    keys: Terms
+    spellings: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, column: Column, cells: Tally, like: Self | None) -> Self:
+        keys = _vocabulary(cells, like.keys if like else None)
+        return cls(column, keys, tuple(cells.spellings[key] if key else "" for key in keys))
+
+    @property
+    def width(self) -> int:
+        return len(self.keys)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return _positions(self.keys)
+
+    def __call__(self, cells: Tally) -> "csr_array[Any]":
+        return _known(cells, self.positions, self.width)
+
+    def names(self) -> list[str]:
+        return [f"{self.column.name}={spelling}" for spelling in self.spellings]
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """TF-IDF: (1 + log count) · weight for each word, and then each row at unit length."""
+
+    column: Column
+    words: Terms
+    #: 1 + log((1 + rows) / (1 + rows with the word)).
+    weights: Floats
+
+    @classmethod
+    def fit(cls, column: Column, cells: Tally, like: Self | None) -> Self:
+        words = _vocabulary(cells, like.words if like else None)
+        rows_with = np.bincount(
+            _known(cells, _positions(words), len(words)).indices, None, len(words)
+        )
+        return cls(column, words, 1 + np.log((1 + cells.counts.shape[0]) / (1 + rows_with)))
+
+    @property
+    def width(self) -> int:
+        return len(self.words)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return _positions(self.words)
+
+    def __call__(self, cells: Tally) -> "csr_array[Any]":
+        block = _known(cells, self.positions, self.width)
+        block.data = (1 + np.log(block.data)) * self.weights[block.indices]
+        block.data /= np.repeat(np.sqrt(_squares(block)), np.diff(block.indptr))
+        return block
+
+    def names(self) -> list[str]:
+        return [f"{self.column.name}: {word}" for word in self.words]
+
+
+@dataclass(frozen=True)
+class Substrings:
+    """The counts whose inner product is the spectrum kernel.
+
+    A last feature holds the length of the counts that training never saw. It is zero in every
+    training row, so k(x, z) is exact, and so is k(x, x), which normalising needs.
+    """
+
+    column: Column
+    substrings: Terms
+
+    @classmethod
+    def fit(cls, column: Column, cells: Tally, like: Self | None) -> Self:
+        return cls(column, _vocabulary(cells, like.substrings if like else None))
+
+    @property
+    def width(self) -> int:
+        return len(self.substrings) + 1
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return _positions(self.substrings)
+
+    def __call__(self, cells: Tally) -> "csr_array[Any]":
+        block = _known(cells, self.positions, len(self.substrings))
+        rest = np.sqrt(_squares(cells.counts) - _squares(block))
+        return csr_array(hstack([block, csr_array(rest[:, None])], format="csr"))
+
+    def names(self) -> list[str]:
+        return [f"{self.column.name}: {part}" for part in (*self.substrings, "(unseen)")]
+
+
+Feature = Number | Date | Category | Text | Substrings
+CLASSES: dict[str, Any] = {
+    "number": Number,
+    "boolean": Number,
+    "date": Date,
+    "category": Category,
+    "text": Text,
+    "sequence": Substrings,
+}
+
+
+def periods_of(days: Floats) -> tuple[float, ...]:
+    """The cycles that the dates go through, and in which they differ."""
+    days = days[~np.isnan(days)]
+    return tuple(
+        period
+        for period in CYCLES
+        if len(days) and np.ptp(days) >= period and np.ptp(days % period) > 1e-6
+    )
+
+
+def _median(cells: Floats) -> float:
+    present = cells[~np.isnan(cells)]
+    return float(np.median(present)) if len(present) else 0.0
+
+
+def _filled(cells: Floats, fill: float) -> Floats:
+    return np.where(np.isnan(cells), fill, cells)
+
+
+def _vocabulary(cells: Tally, like: Terms | None) -> Terms:
+    present = {cells.terms[at] for at in np.flatnonzero(cells.rows_with_each()).tolist()}
+    if like is None:
+        return tuple(sorted(present))
+    return tuple(term if term in present else None for term in like)
+
+
+def _positions(terms: Sequence[str | None]) -> dict[str, int]:
+    return {term: at for at, term in enumerate(terms) if term is not None}
+
+
+def _known(cells: Tally, positions: dict[str, int], width: int) -> "csr_array[Any]":
+    """The counts of the terms that have a position, at that position."""
+    counts = cells.counts
+    places: Indices = np.array([positions.get(term, -1) for term in cells.terms], np.int64)
+    columns = places[counts.indices]
+    kept = columns >= 0
+    ends = np.append(0, np.cumsum(kept))[counts.indptr]
+    block = csr_array((counts.data[kept], columns[kept], ends), shape=(counts.shape[0], width))
+    block.sort_indices()
+    return block
+
+
+def _squares(block: "csr_array[Any]") -> Floats:
+    rows = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+    return np.bincount(rows, block.data**2, block.shape[0]).astype(float)

@@ -1,0 +1,33 @@
+"""The most that a table may hold. docs/tables.md states each figure."""
+
+MAX_COLUMNS = 50_000
+# Each pair of classes is a problem of its own, so this many make half a million.
+MAX_CLASSES = 1_000
+MAX_CELL_CHARACTERS = 1_000_000
+MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
+# These two bind a table that is read whole, not one that is streamed.
+MAX_TABLE_BYTES = 2**30
+MAX_CELLS = 2**28
+
+# Enough rows that the work for each column and batch is spread thin, yet few megabytes.
+BATCH_ROWS, BATCH_CELLS = 2**12, 2**20
+
+
+def check_width(width: int, name: str) -> None:
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Save wider data as LIBSVM text or .npz."
+        )
+
+
+def check_cells(rows: int, width: int, name: str) -> None:
+    if rows * width > MAX_CELLS:
+        raise ValueError(
+            f"{name} spans {rows:,} rows and {width:,} columns, and the limit is "
+            f"{MAX_CELLS:,} cells."
+        )
+
+
+def batch_rows(width: int) -> int:
+    return min(BATCH_ROWS, BATCH_CELLS // max(width, 1))

@@ -1,0 +1,216 @@
+"""What to make of each column of a training table, and an account of it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramian._tables import figures, identifiers, kinds, notation
+from gramian._tables.columns import Cells, Column, Tally, Values, categories, parse
+from gramian._tables.features import CYCLES, periods_of
+from gramian._tables.table import Table, counted, listed, notice, quoted
+from gramian._types import Floats
+
+LEFT_OUT = "left out"
+# Cells that seldom repeat are free text from this many words on. Names and addresses have fewer.
+MIN_WORDS_OF_TEXT = 6
+MAX_REASONS = 8
+FEATURE_USES = ("category", "text", "sequence")
+STRAY_ADVICE = "Correct or empty the cell, or name the column in --categorical or --ignore."
+
+
+@dataclass(frozen=True)
+class Remark:
+    name: str
+    #: A kind of column, a role, or "left out".
+    kind: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Survey:
+    values: Values
+    #: One for each column of the table, in order.
+    account: tuple[Remark, ...]
+
+
+@dataclass(frozen=True)
+class _Finding:
+    remark: Remark
+    parts: tuple[tuple[Column, Cells], ...] = ()
+    #: The notice, if the column identifies its rows.
+    identifies: str = ""
+
+
+def survey(
+    table: Table,
+    roles: Mapping[str, str] | None = None,
+    *,
+    ignore: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    text: Iterable[str] = (),
+    sequences: Mapping[str, int | Collection[int]] | None = None,
+    keep: Iterable[str] = (),
+) -> Survey:
+    """`roles` names the target and other columns that are no features.
+
+    `sequences` gives the lengths of substrings. The columns in `keep` are never left out.
+    """
+    roles, sequences = roles or {}, sequences or {}
+    uses = _uses(
+        table,
+        [
+            *roles.items(),
+            *((name, "ignored") for name in ignore),
+            *((name, "category") for name in categorical),
+            *((name, "text") for name in text),
+            *((name, "sequence") for name in sequences),
+        ],
+    )
+    lengths = {table.find(name): np.unique(np.array(n)).tolist() for name, n in sequences.items()}
+    kept = set(map(table.find, keep))
+    findings = [
+        _as_told(table, name, uses[name], lengths.get(name, []))
+        if name in uses
+        else _judged(table, name, name in kept)
+        for name in table.names
+    ]
+    parts = [part for found in _without_identifiers(findings, kept) for part in found.parts]
+    if not parts:
+        reasons = "; ".join(
+            f"{quoted(found.remark.name)} {found.remark.detail or 'is the ' + found.remark.kind}"
+            for found in findings[:MAX_REASONS]
+        )
+        raise ValueError(f"{table.name} has no column to learn from: {reasons}.")
+    columns, cells = zip(*parts, strict=True)
+    target = next((name for name, use in uses.items() if use == "target"), None)
+    values = Values(columns, cells, len(table), table.names, target)
+    return Survey(values, tuple(found.remark for found in findings))
+
+
+def _uses(table: Table, pairs: list[tuple[str, str]]) -> dict[str, str]:
+    uses: dict[str, str] = {}
+    for typed, use in pairs:
+        name = table.find(typed)
+        first = uses.setdefault(name, use)
+        # A role already keeps a column from the features, and --categorical may describe a target.
+        agree = first not in FEATURE_USES and use in ("ignored", "category") and first != "ignored"
+        if first != use and not agree:
+            raise ValueError(f"Column {quoted(name)} cannot be both {first} and {use}.")
+    return uses
+
+
+def _without_identifiers(findings: list[_Finding], kept: set[str]) -> list[_Finding]:
+    """Rewrites `findings` too. A lone column of whole numbers is the x of a curve, and stays."""
+    usable = [found for found in findings if found.parts]
+    for at, found in enumerate(findings):
+        name = found.remark.name
+        lone = len(usable) == 1 and found.remark.kind == "number"
+        if (
+            found.identifies
+            and name not in kept
+            and not (lone and not identifiers.is_named_id(name))
+        ):
+            notice(f"Column {quoted(name)} is left out: {found.identifies}")
+            findings[at] = _Finding(Remark(name, LEFT_OUT, "identifies its rows"))
+    return findings
+
+
+def _as_told(table: Table, name: str, use: str, lengths: list[int]) -> _Finding:
+    match use:
+        case "ignored":
+            return _Finding(Remark(name, LEFT_OUT, "is ignored"))
+        case "category":
+            return _categories(name, categories(table, name))
+        case "text":
+            return _terms(table, [Column(name, "text")], "word", " by TF-IDF")
+        case "sequence":
+            columns = [Column(name, "sequence", length=length) for length in lengths]
+            how = f" of length {' and '.join(map(str, lengths))}"
+            return _terms(table, columns, "substring", how)
+    return _Finding(Remark(name, use))
+
+
+def _judged(table: Table, name: str, kept: bool) -> _Finding:
+    if (parsed := kinds.as_figures(table, name)) is None:
+        return _words(table, name, kept)
+    column, found = parsed
+    values = figures.checked(table, name, found, column.kind, STRAY_ADVICE)
+    present = values[~np.isnan(values)]
+    if not kept and (not len(present) or present.min() == present.max()):
+        # One number among gaps marks some rows, as a tick would.
+        return _words(table, name, kept)
+    if column.kind == "date":
+        cycles = "".join(f", {CYCLES[period]}" for period in periods_of(values))
+        detail = _joined(f"trend{cycles}", column.convention, _gaps(values))
+        return _Finding(Remark(name, "date", detail), ((column, values),))
+    numbered = identifiers.numbers_rows(name, values)
+    if not numbered and _are_codes(table, name, present):
+        return _words(table, name, kept)
+    comma = "decimal comma" * (column.convention == notation.COMMA)
+    detail = _joined(column.unit and f"in {column.unit}", comma, _gaps(values))
+    reason = "it numbers the rows, so it says nothing of new ones and may give the target away."
+    return _Finding(Remark(name, "number", detail), ((column, values),), reason * numbered)
+
+
+def _are_codes(table: Table, name: str, values: Floats) -> bool:
+    """Whole numbers such as store_id or a postcode with leading zeros, whose size means nothing."""
+    if (values % 1).any():
+        return False
+    return identifiers.is_named_id(name) or table.text(name).str.contains(r"^0[0-9]{3,}$").any()
+
+
+def _words(table: Table, name: str, kept: bool) -> _Finding:
+    cells = categories(table, name)
+    keys = set(cells.terms) - {""}
+    if not kept and len(cells.terms) < 2:
+        if not keys:
+            notice(f"Column {quoted(name)} is left out: it has no values.")
+        return _Finding(Remark(name, LEFT_OUT, "never varies" if keys else "has no values"))
+    if keys <= notation.BOOLEANS.keys() and len({notation.BOOLEANS[key] for key in keys}) == 2:
+        column = Column(name, "boolean")
+        truths = parse(table, column)
+        return _Finding(Remark(name, "boolean", _gaps(np.asarray(truths))), ((column, truths),))
+    counts = cells.rows_with_each()[[bool(key) for key in cells.terms]]
+    if not identifiers.names_rows(counts):
+        kinds.tell_of_mixture(table, name)
+        return _categories(name, cells)
+    if np.mean([key.count(" ") + 1 for key in keys]) >= MIN_WORDS_OF_TEXT:
+        return _as_told(table, name, "text", [])
+    reason = (
+        "most rows have a value of their own, as with an identifier. To use it, name it in "
+        "--text, in --categorical or, for a sequence, in the spectrum kernel's .on()."
+    )
+    found = _categories(name, cells)
+    return _Finding(found.remark, found.parts, reason)
+
+
+def _categories(name: str, cells: Tally) -> _Finding:
+    counts = dict(zip(cells.terms, cells.rows_with_each().tolist(), strict=True))
+    gaps = counts.pop("", 0)
+    commonest = sorted(counts, key=lambda key: (-counts[key], key))
+    detail = _joined(
+        listed(cells.spellings[key] for key in commonest),
+        f"{counted(gaps, 'gap')} as one more" * (gaps > 0),
+    )
+    return _Finding(Remark(name, "category", detail), ((Column(name, "category"), cells),))
+
+
+def _terms(table: Table, columns: list[Column], noun: str, how: str) -> _Finding:
+    parts = tuple((column, parse(table, column)) for column in columns)
+    name, kind = columns[0].name, columns[0].kind
+    count = sum(len(cells.terms) for _, cells in parts if isinstance(cells, Tally))
+    if not count:
+        raise ValueError(
+            f"{table.name}, column {quoted(name)} has no {noun}s{how * (kind != 'text')}."
+        )
+    return _Finding(Remark(name, kind, counted(count, noun) + how), parts)
+
+
+def _gaps(values: Floats) -> str:
+    gaps = int(np.isnan(values).sum())
+    return f"{counted(gaps, 'gap')} filled with the median" if gaps else ""
+
+
+def _joined(*details: str) -> str:
+    return "; ".join(filter(None, details))
