@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from gramian import SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM, kernels, load, save
+from gramian.io import read_libsvm_model, write_libsvm_model
 
 GOLDEN = Path(__file__).parent / "version-1"
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples")
@@ -126,6 +127,14 @@ def own_function(left, right):
 def test_what_needs_code_is_refused_by_name(model, name, path):
     with pytest.raises(TypeError, match=f"{name}.*joblib"):
         save(model.fit(X, Y), path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("cls", [SVC, NuSVR, OneClassSVM])
+def test_a_model_read_from_libsvms_format_is_refused_with_the_reason(cls, path, tmp_path):
+    write_libsvm_model(tmp_path / "libsvm", cls().fit(X, Y))
+    with pytest.raises(TypeError, match=r"read from LIBSVM's format.*write_libsvm_model"):
+        save(read_libsvm_model(tmp_path / "libsvm"), path)
     assert not path.exists()
 
 

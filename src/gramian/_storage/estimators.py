@@ -33,6 +33,12 @@ def estimator_record(
 
     def fields(estimator: Any) -> dict[str, Any]:
         check_is_fitted(estimator)
+        if not estimator.history_:
+            raise TypeError(
+                f"A model file cannot hold this {cls.__name__}: it was read from LIBSVM's format, "
+                "which has no certificate and no count of features. Use "
+                "gramian.io.write_libsvm_model or joblib.dump instead."
+            )
         check_parameters(estimator, **rules)
         return {
             "parameters": estimator.get_params(deep=False),

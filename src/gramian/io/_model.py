@@ -34,6 +34,7 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False)
     empty, `n_iter_` is zero, and `C`, `nu` and `epsilon` keep their defaults. Unless the kernel is
     precomputed, `support_` merely numbers the file's vectors. There is no `n_features_in_`: as in
     LIBSVM, rows may be dense or sparse and of any width, and absent features are zero.
+    `gramian.save` refuses such a model; `write_libsvm_model` and `joblib.dump` take it.
 
     Parameters
     ----------
