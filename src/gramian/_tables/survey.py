@@ -49,12 +49,12 @@ def survey(
     ignore: Iterable[str] = (),
     categorical: Iterable[str] = (),
     text: Iterable[str] = (),
-    sequences: Mapping[str, int | Collection[int]] | None = None,
-    keep: Iterable[str] = (),
+    sequences: Mapping[str, Collection[int]] | None = None,
 ) -> Survey:
     """`roles` names the target and other columns that are no features.
 
-    `sequences` gives the lengths of substrings. The columns in `keep` are never left out.
+    `sequences` has the columns that the kernel names, which are never left out, each with the
+    lengths of the substrings to count in it, if any.
     """
     roles, sequences = roles or {}, sequences or {}
     uses = _uses(
@@ -64,13 +64,15 @@ def survey(
             *((name, "ignored") for name in ignore),
             *((name, "category") for name in categorical),
             *((name, "text") for name in text),
-            *((name, "sequence") for name in sequences),
+            *((name, "sequence") for name in sequences if sequences[name]),
         ],
     )
-    lengths = {table.find(name): np.unique(np.array(n)).tolist() for name, n in sequences.items()}
-    kept = set(map(table.find, keep))
+    lengths: dict[str, set[int]] = {}
+    for name, own in sequences.items():
+        lengths.setdefault(table.find(name), set()).update(own)
+    kept = set(lengths)
     findings = [
-        _as_told(table, name, uses[name], lengths.get(name, []))
+        _as_told(table, name, uses[name], sorted(lengths.get(name, ())))
         if name in uses
         else _judged(table, name, name in kept)
         for name in table.names
