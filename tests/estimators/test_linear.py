@@ -12,7 +12,9 @@ from gramian._solvers.certificate import Certificate
 def test_ctrl_c_in_the_solver_leaves_the_last_model(model, monkeypatch):
     X = np.random.default_rng(0).normal(size=(30, 8))
     before = model.fit(X[:, :4], X[:, 7]).predict(X[:, :4])
-    monkeypatch.setattr(Certificate, "__init__", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        Certificate, "__init__", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+    )
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

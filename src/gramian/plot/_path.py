@@ -15,6 +15,8 @@ from gramian.plot._style import COLOURS, GREY, INK, Axes
 PENALTIES = 100
 # The least penalty as a share of the largest. Wide data is interpolated sooner, and slowly.
 FALL_IF_TALL, FALL_IF_WIDE = 1e-3, 1e-2
+# At a looser tolerance one solution serves several penalties, and the curves become stairs.
+TOL = 1e-8
 
 
 def path(
@@ -66,12 +68,11 @@ def path(
         ax.set(xlabel="k", xticks=places[:: 1 + own // 12])
     elif model.radius is None:
         own, places = model.alpha, _penalties(model, X, y)
-        coefficients = _refitted(model.set_params(warm_start=True), "alpha", places, X, y)
+        coefficients = _refitted(_for_a_path(model), "alpha", places, X, y)
         ax.set(xlabel="alpha", xscale="log", xlim=places[[0, -1]])
     else:
         own, penalties = model.radius, _penalties(model, X, y)
-        model.set_params(radius=None, warm_start=True)
-        coefficients = _refitted(model, "alpha", penalties, X, y)
+        coefficients = _refitted(_for_a_path(model), "alpha", penalties, X, y)
         places = abs(coefficients).sum(axis=0)
         ax.set(xlabel="‖β‖₁", xmargin=0)
     _lines(ax, places, coefficients, names, marker="o" if isinstance(model, BestSubset) else "")
@@ -89,6 +90,10 @@ def _penalties(model: Lasso, X: Any, y: Any) -> Floats:
     if model.radius is None and model.alpha:
         least = min(least, model.alpha / 2)
     return np.geomspace(largest, least, PENALTIES)
+
+
+def _for_a_path(model: Lasso) -> Any:
+    return model.set_params(radius=None, warm_start=True, tol=min(model.tol, TOL), max_iter=None)
 
 
 def _refitted(model: Any, name: str, values: Any, X: Any, y: Any) -> Any:

@@ -1,0 +1,16 @@
+"""Explicit feature maps, as scikit-learn transformers."""
+
+from gramian.features._bumps import NormalizedBumps
+from gramian.features._fourier import RandomFourier
+from gramian.features._monomials import count_monomials
+from gramian.features._nystroem import Nystroem
+from gramian.features._series import PolynomialMap, TaylorMap
+
+__all__ = [
+    "NormalizedBumps",
+    "Nystroem",
+    "PolynomialMap",
+    "RandomFourier",
+    "TaylorMap",
+    "count_monomials",
+]

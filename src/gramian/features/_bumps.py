@@ -1,0 +1,71 @@
+"""Gaussian bumps that add up to one everywhere."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from gramian._estimators.parameters import NON_NEGATIVE, NONE, check_parameters
+from gramian._types import Floats
+from gramian.features._map import COUNT, FeatureMap, random_rows
+
+
+class NormalizedBumps(FeatureMap):
+    """A bump exp(−γ‖x − c‖²) on each centre c, divided by the sum of all bumps.
+
+    A sum of plain bumps falls to 0 away from the data. A sum of these tends to the weight of the
+    nearest centre, however far away that is.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        1/2σ².
+    n_components : int, default=None
+        The most centres, which are drawn from the training rows. None takes them all.
+    random_state : int, RandomState or None, default=None
+        Seeds that draw.
+
+    Attributes
+    ----------
+    components_ : array or sparse matrix of shape (n_components, n_features)
+        The centres.
+
+    Examples
+    --------
+    >>> from gramian.features import NormalizedBumps
+    >>> NormalizedBumps().fit([[0], [2]]).transform([[1], [1000]]).tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
+
+    def __init__(
+        self, gamma: float = 1.0, *, n_components: int | None = None, random_state: Any = None
+    ) -> None:
+        self.gamma, self.n_components, self.random_state = gamma, n_components, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the centres."""
+        check_parameters(self, gamma=NON_NEGATIVE, n_components=COUNT | NONE)
+        points = self._points(X, fitting=True)
+        rows = points.shape[0]
+        self.components_ = points[random_rows(rows, self.n_components or rows, self.random_state)]
+        self._n_features_out = self.components_.shape[0]
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Each centre's share of each row."""
+        points, centres = self._points(X, fitting=False), self.components_
+        rows, count = points.shape[0], self._n_features_out
+        self._require_room(rows, count, 3 * rows * count)
+        if not (sparse.issparse(points) and sparse.issparse(centres)):
+            # Products of large coordinates would lose the small differences between them.
+            origin = np.asarray(centres.mean(axis=0)).ravel()
+            points, centres = np.asarray(points - origin), np.asarray(centres - origin)
+        # The factor exp(−γ‖x‖²) is common to all bumps. It cancels, where it would give 0/0.
+        with np.errstate(over="ignore", invalid="ignore"):
+            exponents = safe_sparse_dot(points, centres.T, dense_output=True)
+            exponents -= row_norms(centres, squared=True) / 2
+            exponents *= 2 * self.gamma
+        if not np.isfinite(exponents).all():
+            raise ValueError(f"{self!r} overflows on X. Scale the features.")
+        return np.asarray(special.softmax(exponents, axis=1))

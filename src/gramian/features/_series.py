@@ -1,0 +1,185 @@
+"""Exact feature maps of the kernels that are a power series in xᵀz."""
+
+from collections import Counter
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin
+
+from gramian._estimators import inputs
+from gramian._estimators.parameters import NON_NEGATIVE, check_parameters, number
+from gramian._types import Floats, Matrix
+from gramian.features._map import FeatureMap, written
+from gramian.features._monomials import count_monomials, dense_levels, levels
+
+MOST_DEGREE = 1000
+RULES = {
+    "degree": number(
+        f"a whole number from 0 to {MOST_DEGREE}", lambda value: 0 <= value <= MOST_DEGREE, Integral
+    ),
+    "gamma": NON_NEGATIVE,
+}
+# While it is built, a monomial takes about this many numbers for its indices, or for its name.
+NUMBERS_PER_MONOMIAL, NUMBERS_PER_NAME = 12, 40
+
+
+class SeriesMap(FeatureMap):
+    """The map of k(x, z) = f(x) f(z) Σₘ cₘ (xᵀz)ᵐ/m!, with c₀ = 1.
+
+    By the multinomial theorem, the monomial Π xᵢ^kᵢ of degree m has the weight √(cₘ / Π kᵢ!).
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the features, and refuse a map of X that would not fit in memory."""
+        check_parameters(self, **RULES)
+        with inputs.unchanged_on_failure(self):
+            points = self._points(X, fitting=True)
+            self._growth = self._ratios()
+            self.n_output_features_ = count_monomials(points.shape[1], self.degree)
+            self._require_room_for(points)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The weighted monomials of each row. They are sparse if X is."""
+        points = self._points(X, fitting=False)
+        self._require_room_for(points)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mapped = self._dense(points) if isinstance(points, np.ndarray) else self._sparse(points)
+        if not np.isfinite(mapped if isinstance(mapped, np.ndarray) else mapped.data).all():
+            raise ValueError(f"{self!r} overflows on X. Scale the features, or lower the degree.")
+        return mapped
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        """Names such as "1", "x0" and "x0^2 x1", in the order of `PolynomialFeatures`."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        count = self.n_output_features_
+        self._require_room(1, count, NUMBERS_PER_NAME * count)
+        result, last = np.full(count, "1", object), [Counter[int]()]
+        for level in dense_levels(len(names), len(self._growth)):
+            pairs = zip(level.entries, level.parents, strict=True)
+            last = [Counter([entry]) + last[parent] for entry, parent in pairs]
+            result[level.columns] = [
+                " ".join(names[i] + (f"^{k}" if k > 1 else "") for i, k in powers.items())
+                for powers in last
+            ]
+        return result
+
+    def _ratios(self) -> Floats:
+        """cₘ/cₘ₋₁ for m = 1, …, degree. Unlike the cₘ, they stay within the range of float64."""
+        raise NotImplementedError
+
+    def _constant(self, X: Matrix) -> Floats:
+        """f(x) for each row."""
+        return np.ones(X.shape[0])
+
+    def _dense(self, X: Floats) -> Floats:
+        mapped = np.empty((self.n_output_features_, len(X)))
+        mapped[0], last = self._constant(X), np.zeros(1, np.int64)
+        by_degree = dense_levels(X.shape[1], len(self._growth))
+        for ratio, level in zip(self._growth, by_degree, strict=True):
+            block = X.T[level.entries]
+            block *= np.sqrt(ratio / level.powers)[:, None]
+            block *= mapped[last[level.parents]]
+            mapped[level.columns], last = block, level.columns
+        return mapped.T
+
+    def _sparse(self, X: Any) -> Any:
+        rows, values = np.arange(X.shape[0]), self._constant(X)
+        parts = [(values, rows, 0 * rows)]
+        by_degree = levels(X.indptr.astype(np.int64), X.indices, X.shape[1], len(self._growth))
+        for ratio, level in zip(self._growth, by_degree, strict=True):
+            values = values[level.parents] * X.data[level.entries] * np.sqrt(ratio / level.powers)
+            parts.append((values, level.rows, level.columns))
+        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        # Many of scikit-learn's models take only 32-bit indices.
+        if max(len(values), self.n_output_features_) < 2**31:
+            rows, columns = rows.astype(np.int32), columns.astype(np.int32)
+        return type(X)((values, (rows, columns)), shape=(X.shape[0], self.n_output_features_))
+
+    def _require_room_for(self, X: Matrix) -> None:
+        rows, count = X.shape[0], self.n_output_features_
+        if isinstance(X, np.ndarray):
+            # The highest degree is nearly the whole map, and is the product of two factors.
+            numbers = count * (3 * rows + NUMBERS_PER_MONOMIAL)
+        else:
+            sizes = Counter(np.diff(X.indptr).tolist()).items()
+            stored = sum(n * count_monomials(size, len(self._growth)) for size, n in sizes)
+            numbers = stored * NUMBERS_PER_MONOMIAL
+        self._require_room(rows, count, numbers)
+        if count >= 2**63:
+            raise ValueError(
+                f"{self!r} has {written(count)} features, more than a sparse matrix can index. "
+                "Give the kernel itself to an estimator, which needs no map."
+            )
+
+
+class PolynomialMap(SeriesMap):
+    """All monomials up to a degree, weighted so that their inner product is (1 + xᵀz)^degree.
+
+    A map that would take over half the memory is refused, with its number of features.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        At most 1000.
+
+    Attributes
+    ----------
+    n_output_features_ : int
+        `count_monomials(n_features_in_, degree)`.
+
+    Examples
+    --------
+    >>> from gramian.features import PolynomialMap
+    >>> phi = PolynomialMap(2).fit([[1, 2]])
+    >>> phi.get_feature_names_out().tolist()
+    ['1', 'x0', 'x1', 'x0^2', 'x0 x1', 'x1^2']
+    >>> phi.transform([[1, 2]]).round(3).tolist()
+    [[1.0, 1.414, 2.828, 1.0, 2.828, 4.0]]
+    """
+
+    def __init__(self, degree: int = 2) -> None:
+        self.degree = degree
+
+    def _ratios(self) -> Floats:
+        return np.arange(self.degree, 0, -1.0)
+
+
+class TaylorMap(SeriesMap):
+    """The first terms of the infinite feature map of the Gaussian kernel, exp(−γ‖x − z‖²).
+
+    In one dimension they are exp(−γx²)·√((2γ)ᵏ/k!)·xᵏ for k = 0, …, degree. The error is small once
+    the degree is well over 2γ‖x‖², so centre the data first. A map that would take over half the
+    memory is refused, with its number of features.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        At most 1000.
+    gamma : float, default=1.0
+
+    Attributes
+    ----------
+    n_output_features_ : int
+        `count_monomials(n_features_in_, degree)`.
+
+    Examples
+    --------
+    >>> from gramian.features import TaylorMap
+    >>> x, z = TaylorMap(degree=10).fit_transform([[-0.5], [0.5]])
+    >>> print(f"{x @ z:.6f}")
+    0.367879
+    """
+
+    def __init__(self, degree: int = 2, gamma: float = 1.0) -> None:
+        self.degree, self.gamma = degree, gamma
+
+    def _ratios(self) -> Floats:
+        return np.full(self.degree, 2.0 * self.gamma)
+
+    def _constant(self, X: Matrix) -> Floats:
+        squares = X**2 if isinstance(X, np.ndarray) else sparse.csr_array(X).power(2)
+        return np.asarray(np.exp(-self.gamma * squares.sum(axis=1)))
