@@ -76,7 +76,9 @@ def cost_per_value(kernel: Kernel, plain: Kernel, split: Split) -> Comparison:
         return 1e9 * min(times) / len(rows) / len(columns)
 
     work = "One value of `Gaussian + 0.5 * Polynomial` on ijcnn1"
-    return Comparison(work, "two of the Gaussian", nanoseconds(kernel), 2 * nanoseconds(plain), "ns")
+    return Comparison(
+        work, "two of the Gaussian", nanoseconds(kernel), 2 * nanoseconds(plain), "ns"
+    )
 
 
 def one_row(name: str, split: Split) -> Comparison:
@@ -85,7 +87,9 @@ def one_row(name: str, split: Split) -> Comparison:
     models = [kind(**WORKLOADS[name].params).fit(split.X, split.y) for kind in (SVC, svm.SVC)]
     ours, theirs = (median_microseconds(model, split.X_test) for model in models)
     note = f"{len(models[0].support_):,} support vectors of {split.X.shape[1]} features"
-    return Comparison(f"Predicting one array row of {name}", "scikit-learn", ours, theirs, "µs", note)
+    return Comparison(
+        f"Predicting one array row of {name}", "scikit-learn", ours, theirs, "µs", note
+    )
 
 
 def median_microseconds(model: Any, X: Any) -> float:

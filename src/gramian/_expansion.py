@@ -1,4 +1,4 @@
-"""f(x) = Σ coefficient · k(centre, x) + intercept. Every fitted kernel model predicts through it."""
+"""f(x) = Σ coefficient · k(centre, x) + intercept. Every kernel model predicts through it."""
 
 import itertools
 from collections.abc import Callable
@@ -90,7 +90,7 @@ class Expansion:
         """The kernel, bound once to the centres or, if it is linear, to the weights."""
         assert self.kernel is not None
         right = self.weights if type(self.kernel) is Linear else self.centres
-        return self.kernel._bind(right[:0], right)
+        return self.kernel._bind(right[:1], right)
 
     @cached_property
     def _classes(self) -> list[tuple[Indices, Floats]]:
@@ -175,4 +175,4 @@ def _share(workers: Workers, task: Callable[[slice], None], rows: int, cost: flo
 def pair_index(one: Indices, other: Indices, classes: int) -> Indices:
     """Where the pair of these two classes stands among (0, 1), (0, 2), …, (1, 2), …"""
     first, second = np.minimum(one, other), np.maximum(one, other)
-    return first * (2 * classes - first - 3) // 2 + second - 1
+    return np.asarray(first * (2 * classes - first - 3) // 2 + second - 1)

@@ -59,8 +59,9 @@ def test_a_python_part_is_asked_for_blocks_and_gives_the_native_model():
         (Gaussian() * Polynomial(coef0=-1)).on([0, 1]) ** 3,
         # Every pair of rows has positive curvature, so the solver alone would see nothing.
         FromFunction(lambda A, B: 1.0 * (abs(A - B.T) < 1)).on(0),
+        Gaussian(9) + 1e-9 * FromFunction(lambda A, B: -A @ B.T),
     ],
-    ids=["sum", "product", "function"],
+    ids=["sum", "product", "function", "hidden function"],
 )
 def test_an_indefinite_kernel_gets_no_dual_bound(name, kernel):
     certificate = getattr(gramian, name)(kernel=kernel).fit(X[:80], Y[:80]).certificate_
@@ -123,6 +124,9 @@ def test_matern_resolves_close_points_far_from_the_origin():
         (lambda: Linear() + ChiSquared(), "χ² kernel needs non-negative data, but row 0, column 1"),
         (Intersection, "non-negative"),
         (lambda: Sigmoid(coef0=-99).normalized(), "negative at row 0"),
+        (lambda: (1e3 * Linear()).exp().normalized(), "overflows at row 0"),
+        (lambda: Gaussian, "a kernel object or function. Got <class"),
+        (lambda: (Linear() + Linear()).set_params(k1="rbf"), "'k1' .* must be a kernel"),
         (lambda: FromFunction(lambda A, B: A[:, 0]), r"returned shape \(30,\)"),
         (lambda: Linear() + FromFunction(lambda A, B: A @ B.T * np.nan), "returned NaN"),
         (lambda: FromFunction(lambda A, B: A @ B.T * 1j), "real numbers"),
@@ -137,3 +141,8 @@ def test_a_bad_kernel_is_refused_with_the_cause(make, message):
 def test_a_subclass_without_a_formula_is_told_what_to_define():
     with pytest.raises(NotImplementedError, match="__call__"):
         Kernel()(X[:2])
+
+
+def test_missing_values_are_refused_even_where_a_formula_would_hide_them():
+    with pytest.raises(ValueError, match="Y contains NaN"):
+        Intersection()([[1]], [[np.nan]])

@@ -39,6 +39,7 @@ def test_text_becomes_a_kernel_and_back(text, kernel):
         ("linear(1)", "linear", "argument"),
         ("rbf(gamma=1, gamma=2)", "gamma=2", "twice|repeated"),
         ("9**9**9**9", "9", "a kernel is needed"),
+        ("linear(\udcff)", "?", "invalid syntax"),
         ("3", "3", "a kernel is needed"),
         ("", "", "invalid syntax"),
         ("print('hello')", "print", "no kernel 'print'"),

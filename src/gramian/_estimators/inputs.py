@@ -10,17 +10,17 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from gramian._types import Floats, Matrix
-from gramian.kernels import Kernel, check_mercer
+from gramian.kernels import Kernel
 from gramian.kernels._columns import Columns, Schema, as_rows
 from gramian.kernels._given import checked_result
-
-MERCER_ROWS = 200
+from gramian.kernels._mercer import python_part_is_refuted
 
 
 def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     """X as a finite array or CSR matrix. Its dtype and order stay, since a copy would be wasted.
 
-    For a kernel that picks columns or reads strings, fitting leaves `_schema` on the estimator.
+    Fitting leaves on the estimator what `own_kernel` needs to know of the data: `_schema` for a
+    kernel that picks columns or reads strings, and `_kernel_refuted` for one written in Python.
     """
     state = vars(estimator)
     if fitting:
@@ -43,17 +43,9 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         points.sum_duplicates()
     require_finite(points, "X")
     if isinstance(kernel, Kernel) and any(part._is_python() for part in kernel._walk()):
-        estimator._kernel_refuted = _is_refuted(kernel, state.get("_schema"), points)
+        resolved = kernel._resolved(state["_schema"]) if "_schema" in state else kernel
+        estimator._kernel_refuted = python_part_is_refuted(resolved, points)
     return points
-
-
-def _is_refuted(kernel: Kernel, schema: Schema | None, points: Matrix) -> bool:
-    """Nothing is known of a kernel written in Python, so it is tried on a sample of the rows."""
-    count = points.shape[0]
-    sample = points[np.linspace(0, count - 1, min(count, MERCER_ROWS)).astype(int)]
-    K = (kernel._resolved(schema) if schema else kernel)._matrix(sample, sample)
-    # The function may well compute in float32.
-    return not (np.abs(K) < np.finfo(np.float32).max).all() or not check_mercer(K.astype("f4"))
 
 
 def _is_as_fitted(state: dict[str, Any], X: Any) -> bool:

@@ -32,7 +32,9 @@ FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 POSITIVE = number("a positive number", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
 NONE = one_of(None)
-CALLABLE = Rule("a kernel object or function", callable)
+CALLABLE = Rule(
+    "a kernel object or function", lambda value: callable(value) and not isinstance(value, type)
+)
 
 RULES = {
     "C": number("a positive number or inf", lambda value: value > 0),

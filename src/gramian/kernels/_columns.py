@@ -204,7 +204,7 @@ class _Table:
             numbers = self.matrix
         elif hasattr(self.matrix, "tocsr"):
             numbers = as_compressed(self.matrix).copy()
-            numbers.resize(self._rows, self.width)
+            numbers.resize((self._rows, self.width))
         else:
             numbers = np.zeros((self._rows, self.width))
             if self._first:

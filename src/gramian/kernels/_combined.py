@@ -179,10 +179,11 @@ class Normalized(Wrapper):
         # Nested normalisations each ask the inner ones again, which would double the work by level.
         @_once_for_each_matrix
         def factors(X: Matrix) -> Floats:
-            if ((diagonal := program.diagonal_for(X)) < 0).any():
+            diagonal = program.diagonal_for(X)
+            if len(bad := np.flatnonzero((diagonal < 0) | ~np.isfinite(diagonal))):
+                cause = "is negative" if diagonal[bad[0]] < 0 else "overflows"
                 raise ValueError(
-                    f"{self.kernel!r} cannot be normalized: k(x, x) is negative at row "
-                    f"{(diagonal < 0).argmax()}."
+                    f"{self.kernel!r} cannot be normalized: k(x, x) {cause} at row {bad[0]}."
                 )
             return np.divide(1, np.sqrt(diagonal), np.zeros(len(diagonal)), where=diagonal != 0)
 

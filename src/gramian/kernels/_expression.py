@@ -44,7 +44,9 @@ def parse_kernel(text: str) -> Kernel:
     """The kernel that `text` describes, or a ValueError that points at the mistake."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"A kernel expression may have at most {MAX_CHARACTERS:,} characters.")
-    return _Parser(re.sub(r"[\0-\x1f]", " ", text).strip()).parse()
+    return _Parser(
+        re.sub(r"[\0-\x1f]", " ", text.encode(errors="replace").decode()).strip()
+    ).parse()
 
 
 def kernel_text(kernel: Kernel) -> str:

@@ -19,6 +19,8 @@ class Given(Sides):
     """`function(X, Y)` returns the values for two blocks of rows."""
 
     function: Callable[[Any, Any], Any] = field(kw_only=True)
+    #: Whether the values are a user's kernel, rather than a geometry of ours.
+    is_kernel: bool = field(default=True, kw_only=True)
 
     def block(self, rows: Indices, columns: Indices, dtype: DTypeLike) -> Values:
         return self._values(self.left[rows], self.right[columns], dtype)

@@ -123,6 +123,8 @@ class Kernel:
         name, _, inner = key.partition("__")
         if inner:
             getattr(self, name).set_params(**{inner: value})
+        elif isinstance(getattr(self, name), Kernel) and not isinstance(value, Kernel):
+            raise ValueError(f"The part {name!r} of {self!r} must be a kernel, not {value!r}.")
         else:
             setattr(self, name, value)
 
@@ -200,9 +202,9 @@ class Kernel:
             _require_same_columns(list(X.columns), list(Y.columns))
         if self._picks_columns():
             schema = Schema.of(self, X)
-            kernel, read = self._resolved(schema), schema.read  # type: ignore[assignment]
-        left = read(X)
-        return kernel, left, left if Y is None else read(Y)
+            kernel, read = self._resolved(schema), schema.read
+        left = _finite(read(X), "X")
+        return kernel, left, left if Y is None else _finite(read(Y), "Y")
 
     def _number(self, name: str, least: float = -math.inf, *, positive: bool = False) -> float:
         """The parameter `name`, which must be a finite number of at least `least`."""
@@ -248,6 +250,12 @@ def _combined(name: str, *parts: Any) -> Kernel:
 def _require_same_columns(first: list[Any], second: list[Any]) -> None:
     if first != second:
         raise ValueError(f"X and Y need the same columns in one order, not {first} and {second}.")
+
+
+def _finite(points: Matrix, name: str) -> Matrix:
+    if not np.isfinite(points if isinstance(points, np.ndarray) else points.data).all():
+        raise ValueError(f"{name} contains NaN or infinity, but a kernel needs finite points.")
+    return points
 
 
 def _as_matrix(X: Any) -> Matrix:

@@ -89,7 +89,7 @@ class Layout(Sides):
         """Move the origin into the data, where that shortens the points by much."""
         if not isinstance(self.right, np.ndarray) or not len(self.right):
             return self
-        sample = _sample(self.right).astype(float)
+        sample = np.asarray(_sample(self.right), float)
         if np.square(sample.mean(axis=0)).sum() <= np.square(sample).sum(axis=1).mean() / 2:
             return self
         # A median is one of the values, so subtracting it from its neighbours is exact.
@@ -167,7 +167,7 @@ def as_compressed(X: Matrix) -> "csr_array[Any]":
     from scipy.sparse import csr_array
 
     if not isinstance(X, np.ndarray):
-        stored = csr_array(X, dtype=float)
+        stored: csr_array[Any] = csr_array(X).astype(float, copy=False)
         if not stored.has_canonical_format:
             stored = stored.copy()
             stored.sum_duplicates()

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gramian._types import Floats
+from gramian._types import Floats, Matrix
 from gramian.kernels._given import checked_result
+from gramian.kernels._kernel import Kernel
 
 # A kernel's values may be this many roundings off: expanded distances lose a few digits.
 FLOAT32_ROUNDINGS, FLOAT64_ROUNDINGS = 10, 1e5
+SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,3 +93,14 @@ def check_mercer(kernel: Any, X: Any = None) -> MercerCheck:
         witness /= np.linalg.norm(witness)
     lowest = float(np.linalg.eigvalsh(K / 2 + K.T / 2)[0])
     return MercerCheck(symmetric and witness is None, lowest, witness, symmetric)
+
+
+def python_part_is_refuted(kernel: Kernel, points: Matrix) -> bool:
+    """Nothing is known of a kernel written in Python, so it is tried on a sample of the rows."""
+    count = points.shape[0]
+    rows = np.arange(min(count, SAMPLE_ROWS))
+    sample = points[rows * count // len(rows)]
+    parts = [part for part in kernel._bind(sample, sample).given if part.is_kernel]
+    blocks = (part.block(rows, rows, np.float64) for part in parts)
+    # The function may well have computed in float32.
+    return not all(check_mercer((K / (np.abs(K).max() or 1)).astype(np.float32)) for K in blocks)

@@ -64,11 +64,13 @@ class Points(Sides):
         """f(x) f(z)."""
         return self.map(lambda X: factor(X)[:, None]).dot()
 
-    def given(self, function: Callable[[Any, Any], Any]) -> Term:
+    def given(self, function: Callable[[Any, Any], Any], *, is_kernel: bool = True) -> Term:
         """Blocks from Python, which gets both sides in the right one's storage."""
         dense = isinstance(self.right, np.ndarray)
         step = (lambda X: np.asarray(as_dense(X), float)) if dense else as_compressed
-        return Term(Op.GIVEN, given=Given(*self.after(step), function=function))
+        return Term(
+            Op.GIVEN, given=Given(*self.after(step), function=function, is_kernel=is_kernel)
+        )
 
     def dot(self) -> Term:
         return Term(Op.DOT, layout=self.layout)
@@ -98,7 +100,7 @@ class Points(Sides):
             return self.squared_distance(length_scale).sqrt()
         if self.width <= MAX_WIDTH_TO_FILL:
             return _differences(self._filled).sqrt()
-        return self.map(as_compressed).given(_sparse_squared_distances).sqrt()
+        return self.map(as_compressed).given(_sparse_squared_distances, is_kernel=False).sqrt()
 
     def squared_distance(self, length_scale: float) -> Term:
         """‖x − z‖², accurate for distances near `length_scale`."""

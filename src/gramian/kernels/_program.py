@@ -1,4 +1,4 @@
-"""A kernel bound to data: the instructions that the native module runs, and the tables they read."""
+"""A kernel bound to data: the instructions for the native module, and the tables they read."""
 
 import copy
 import threading
@@ -26,11 +26,11 @@ class Program:
     def __init__(self, term: Term) -> None:
         self._terms = list(_in_order(term, {}))
         self.layouts = list(dict.fromkeys(t.layout for t in self._terms if t.layout))
-        self._given = [t.given for t in self._terms if t.given]
-        self._instructions = _allocate_registers(self._terms, self.layouts, self._given)
+        self.given = [t.given for t in self._terms if t.given]
+        self._instructions = _allocate_registers(self._terms, self.layouts, self.given)
         self._tiles: dict[DTypeLike, Tiles] = {}
         self._lock = threading.Lock()
-        sides = (self.layouts or self._given)[0]
+        sides = (self.layouts or self.given)[0]
         self.shape = sides.left.shape[0], sides.right.shape[0]
         self.is_linear = term.op is Op.DOT
         #: The work for one kernel value, in features of a dense dot product.
@@ -47,7 +47,7 @@ class Program:
                     table if layout.left is layout.right else layout.table(layout.left, dtype)
                     for layout, table in zip(self.layouts, right, strict=True)
                 ]
-                self._tiles[dtype] = Tiles(self._instructions, left, right, self._given, dtype)
+                self._tiles[dtype] = Tiles(self._instructions, left, right, self.given, dtype)
             return self._tiles[dtype]
 
     def tiles_for(self, X: Matrix, dtype: DTypeLike) -> Tiles:
@@ -56,29 +56,32 @@ class Program:
         X = X.view() if isinstance(X, np.ndarray) else copy.copy(X)
         with np.errstate(over="ignore", invalid="ignore"):
             left = [layout.table(layout.prepared(X), dtype) for layout in self.layouts]
-        given = [replace(part, left=part.prepared(X)) for part in self._given]
+        given = [replace(part, left=part.prepared(X)) for part in self.given]
         return Tiles(self._instructions, left, self.tiles(dtype).right, given, dtype)
 
     def exact_tiles(self, rows: Indices, columns: Indices) -> Tiles:
         """Float64 tiles over these points alone, which spares a copy of all of them."""
         left = [layout.table(layout.left[rows], np.float64) for layout in self.layouts]
         right = [layout.table(layout.right[columns], np.float64) for layout in self.layouts]
-        given = [replace(g, left=g.left[rows], right=g.right[columns]) for g in self._given]
+        given = [replace(g, left=g.left[rows], right=g.right[columns]) for g in self.given]
         return Tiles(self._instructions, left, right, given, np.float64)
 
     def fragility(self, rows: Indices, dtype: DTypeLike) -> Floats:
         """A number for each of these right points, largest where rounding does most harm."""
-        return sum((t.squared_norms[rows] for t in self.tiles(dtype).right), np.zeros(len(rows)))
+        total = np.zeros(len(rows))
+        for table in self.tiles(dtype).right:
+            total += table.squared_norms[rows]
+        return total
 
     def diagonal(self, dtype: DTypeLike) -> Floats:
         """k(z, z) for each right point, from its working copy in `dtype`."""
-        given = [part.diagonal(part.right, dtype) for part in self._given]
+        given = [part.diagonal(part.right, dtype) for part in self.given]
         return self._diagonal(self.tiles(dtype).right, given)
 
     def diagonal_for(self, X: Matrix) -> Floats:
         """k(x, x) in float64, for each row of further points."""
         tables = [layout.table(layout.prepared(X), np.float64) for layout in self.layouts]
-        return self._diagonal(tables, [g.diagonal(g.prepared(X), np.float64) for g in self._given])
+        return self._diagonal(tables, [g.diagonal(g.prepared(X), np.float64) for g in self.given])
 
     def _diagonal(self, tables: list[Table], given: list[Floats]) -> Floats:
         values: dict[Term, Floats] = {}
@@ -88,7 +91,7 @@ class Program:
                     table = tables[self.layouts.index(term.layout)]
                     values[term] = _geometry_on_diagonal(term.op, table)
                 elif term.given:
-                    values[term] = given[self._given.index(term.given)]
+                    values[term] = given[self.given.index(term.given)]
                 else:
                     operands = (values[operand] for operand in term.operands)
                     values[term] = _NUMPY[term.op](term.a, term.b, *operands)
@@ -112,7 +115,7 @@ def _geometry_on_diagonal(op: Op, table: Table) -> Floats:
         lengths = np.diff(table.starts) if len(table.starts) else table.width
         return np.bincount(np.repeat(np.arange(count), lengths), table.values, count).astype(float)
     # A distance is zero, or NaN where the norms overflow, as it would be in a tile.
-    return table.squared_norms.astype(float) * (op is Op.DOT)
+    return np.asarray(table.squared_norms * (op is Op.DOT), float)
 
 
 def _in_order(term: Term, seen: dict[Term, None]) -> dict[Term, None]:

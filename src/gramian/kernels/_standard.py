@@ -284,10 +284,11 @@ def _on_circles(period: float, X: Matrix) -> Matrix:
 
 
 def _unit_rows(X: Matrix) -> Matrix:
-    X = X.astype(float, order="C") if isinstance(X, np.ndarray) else X.astype(float)
     if isinstance(X, np.ndarray):
-        lengths = np.linalg.norm(X, axis=1, keepdims=True)
-        return np.divide(X, lengths, out=X, where=lengths > 0)
+        rows = X.astype(float, order="C")
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        return np.asarray(np.divide(rows, lengths, out=rows, where=lengths > 0))
+    X = X.astype(float)
     lengths = np.repeat(np.sqrt(np.ravel(X.power(2).sum(axis=1))), np.diff(X.indptr))
     np.divide(X.data, lengths, out=X.data, where=lengths > 0)
     return X
