@@ -121,7 +121,9 @@ def test_the_solve_holds_one_matrix():
 
 def test_a_solve_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"2,000,000 rows needs 32,000\.0 GB"):
-        KernelRidge(kernel="rbf", solver="cholesky").fit(np.zeros((2_000_000, 1)), np.zeros(2_000_000))
+        KernelRidge(kernel="rbf", solver="cholesky").fit(
+            np.zeros((2_000_000, 1)), np.zeros(2_000_000)
+        )
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             columns = target.reshape(len(target), -1).astype(float)
             weights = inputs.checked_weights(sample_weight, len(target))
             ridge = Ridge(columns, weights, self._alphas(columns.shape[1]), self.fit_intercept)
-            vars(self).pop("_fit_function", None)
+            self.__dict__.pop("_fit_function", None)
             if is_plain_callable(self):
                 self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
             elif is_precomputed(self):

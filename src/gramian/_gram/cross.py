@@ -47,7 +47,7 @@ class StreamedCross(CrossGram):
 
     def times(self, coefficients: Floats, deadline: float = math.inf) -> Floats:
         values = np.empty((len(self), coefficients.shape[1]))
-        rounded = coefficients.astype(self._dtype)
+        rounded: Values = coefficients.astype(self._dtype)
 
         def fill(chunk: slice) -> None:
             for part, band in self._bands(self._points[chunk], deadline):
@@ -62,7 +62,7 @@ class StreamedCross(CrossGram):
     def normal_times(
         self, weights: Floats, coefficients: Floats, deadline: float = math.inf
     ) -> Floats:
-        rounded = coefficients.astype(self._dtype)
+        rounded: Values = coefficients.astype(self._dtype)
         return self._sum(
             lambda rows, band: weights[rows, None] * (band.T @ rounded), rounded.shape[1], deadline
         )

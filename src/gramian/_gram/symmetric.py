@@ -6,7 +6,7 @@ import numpy as np
 
 from gramian._gram.workers import MOST_WORK_PER_TASK, Workers
 from gramian._types import Floats, Indices, Values
-from gramian.kernels._program import Tiles
+from gramian.kernels._tiles import Tiles
 
 # Squares of this side repay the packing of their columns, and the call from Python.
 LONGEST_SIDE, SHORTEST_SIDE = 1024, 128

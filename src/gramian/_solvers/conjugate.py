@@ -12,7 +12,7 @@ import numpy as np
 from gramian._gram.workers import Overdue
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.limits import Limits
-from gramian._types import Floats
+from gramian._types import Floats, Mask
 
 # A column whose squared residual has fallen by this much has nothing left but rounding.
 EXHAUSTED = 1e-32
@@ -56,8 +56,8 @@ class System(ABC):
     is_exact: bool
 
     @abstractmethod
-    def prepare(self, limits: Limits, exact: bool) -> None:
-        """Build what `times` and `precondition` need: in float64 if `exact`, or if it must be."""
+    def sharpen(self, limits: Limits) -> None:
+        """Use float64 kernel values from now on."""
 
     @abstractmethod
     def times(self, vectors: Floats, deadline: float) -> Floats: ...
@@ -117,7 +117,7 @@ def solve_system(
             continue
         if system.is_exact or outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME):
             return current.solution, tuple(history), outcome or Outcome.STALLED
-        system.prepare(limits, exact=True)
+        system.sharpen(limits)
     return current.solution, tuple(history), Outcome.CONVERGED
 
 
@@ -162,5 +162,5 @@ def _dots(one: Floats, other: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->j", one, other))
 
 
-def _quotient(above: Floats, below: Floats, live: Floats) -> Floats:
+def _quotient(above: Floats, below: Floats, live: Mask) -> Floats:
     return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=live))

@@ -90,7 +90,7 @@ def _independent(block: Floats, noise: float) -> tuple[Indices, Floats]:
 
 
 class LowRank:
-    """Call it for about (K + alpha/weights)⁻¹ @ residual. The factor stops growing at `deadline`."""
+    """Calls give about (K + alpha/weights)⁻¹ @ residual. The factor grows until `deadline`."""
 
     def __init__(
         self,
@@ -106,8 +106,10 @@ class LowRank:
         factor, remainder = pivoted_cholesky(gram, rank, random, deadline, self._roots, alpha)
         #: Whether a pivot proved K indefinite.
         self.is_indefinite = bool((remainder < -math.sqrt(gram.rounding) * diagonal.max()).any())
-        # The trace of an indefinite matrix's factor can be far above its own.
-        trace = max(diagonal.sum(), -remainder.sum())
+        if self.is_indefinite:
+            # Elimination has magnified the factor, which then only harms.
+            factor, remainder = np.empty((0, len(gram)), gram.dtype), diagonal
+        trace = diagonal.sum()
         least = LEAST_SHIFT * float(np.finfo(gram.dtype).eps) * trace
         unexplained = float(np.maximum(remainder, 0).mean())
         #: Whether this precision is too coarse for the small eigenvalues.
@@ -129,14 +131,19 @@ class LowRank:
     def __call__(self, residual: Floats) -> Floats:
         factor, parts = self._factor, bands(len(residual), COLUMNS_PER_TASK)
         vectors = (self._roots[:, None] * residual).astype(factor.dtype)
-        for rows, whitener in self._blocks:
-            vectors[rows] = whitener @ vectors[rows]
+        self._whiten(vectors, transposed=False)
         sums = self._workers.map(lambda part: factor[:, part] @ vectors[part], parts)
         shares = self._core.solve(np.sum(sums, axis=0, dtype=float)).astype(factor.dtype)
         vectors -= np.vstack(self._workers.map(lambda part: factor[:, part].T @ shares, parts))
-        for rows, whitener in self._blocks:
-            vectors[rows] = whitener.T @ vectors[rows]
+        self._whiten(vectors, transposed=True)
         return np.asarray(vectors * (self._roots / self._shift)[:, None])
+
+    def _whiten(self, vectors: Values, *, transposed: bool) -> None:
+        def apply(block: tuple[Indices, Values]) -> None:
+            rows, whitener = block
+            vectors[rows] = (whitener.T if transposed else whitener) @ vectors[rows]
+
+        self._workers.map(apply, self._blocks)
 
     def _add_blocks(self, gram: Gram, shift: float) -> None:
         """Whiten the factor by each block of D, which leaves Woodbury's formula as it was."""
@@ -146,9 +153,10 @@ class LowRank:
             block = gram.block(rows) * np.outer(roots, roots) - own.T @ own
             block[np.diag_indices_from(block)] += shift
             try:
-                whitener = inverted(np.linalg.cholesky(block / self._shift)).astype(gram.dtype)
+                whitener: Values = inverted(np.linalg.cholesky(block / self._shift))
             except np.linalg.LinAlgError:
                 return rows, np.eye(len(rows), dtype=gram.dtype)
+            whitener = whitener.astype(own.dtype)
             for band in bands(len(own)):
                 self._workers.check()
                 self._factor[band, rows] = own[band] @ whitener.T

@@ -1,8 +1,8 @@
-"""Kernel ridge on m centres, by conjugate gradients with Falkon's preconditioner (arXiv 1705.10958).
+"""Kernel ridge on m centres, with Falkon's preconditioner (arXiv 1705.10958).
 
 With LLᵀ the kernel among the centres, the features Φ = KL⁻ᵀ make this a linear ridge regression,
 (ΦᵀWΦ + alpha) β = ΦᵀWy, whose coefficients on the centres are L⁻ᵀβ. The preconditioner takes ΦᵀWΦ
-from a sample of rows. Falkon's sample is the centres; three times as many other rows beside them
+from a sample of rows. Falkon's sample is the centres; a few times as many other rows beside them
 save half to three quarters of the passes.
 """
 
@@ -17,6 +17,7 @@ from gramian._solvers.conjugate import Iterate, Outcome, System, solve_system
 from gramian._solvers.limits import Limits
 from gramian._solvers.qp import EPSILON
 from gramian._solvers.ridge import (
+    OVERFLOW,
     Ridge,
     RidgeSolution,
     for_each_alpha,
@@ -30,10 +31,18 @@ from gramian._types import Floats, Indices
 # Shares of the diagonal that are added to the centres' matrix until it factorises. The first lets
 # centres repeat, and the last allows for values that were rounded to float32.
 JITTERS = (1e-12, 1e-9, 1e-5)
-ROWS_PER_CENTRE, LEAST_SAMPLE = 4, 4096
-SAMPLE_ROWS_AT_ONCE = 4 * SIDE
-# float32 serves while its errors, in the preconditioner's norm, square to less than this.
-MAX_ROUNDING, ROWS_TO_MEASURE = 1e-2, 128
+# A sample of k·m rows costs k·m³, and the passes about n·m/k^0.7. Measured, their sum is least
+# near k^1.7 = this · n/m².
+SAMPLE_BALANCE = 4000
+ROWS_PER_CENTRE, LEAST_SAMPLE = (1.5, 8), 4096
+SAMPLE_ROWS_AT_ONCE = 8 * SIDE
+# Up to this many kernel values in a pass, float64 costs next to nothing.
+MAX_VALUES_ALWAYS_EXACT = 1e7
+# What float32's errors may square to, in the preconditioner's norm: for the preconditioner itself,
+# and for the passes, whose errors each cost a restart.
+MAX_ROUNDING, MAX_ROUNDING_IN_PASSES, ROWS_TO_MEASURE = 0.1, 1e-4, 128
+# float32 is not even tried where the features lose more than this share to it.
+MAX_FEATURE_ERROR = 1e-3
 INDEFINITE = (
     "The kernel is indefinite on the centres, so the Nyström method has no minimum to find. "
     "Use a Mercer kernel, or n_centers=None."
@@ -95,11 +104,12 @@ def solve_nystrom(
         try:
             basis = basis if isinstance(basis, Basis) else Basis(basis, limits.deadline)
             system = _Restricted(basis, part, tol, seed, limits.deadline)
+        except np.linalg.LinAlgError:
+            raise ValueError(OVERFLOW) from None
         except Overdue:
             return _constant(
                 part, len((basis.cross if isinstance(basis, Basis) else basis).centres)
             )
-        system.prepare(limits, exact=False)
         guess = None if guess is None else basis.coordinates(guess)
         beta, history, outcome = solve_system(system, guess, tol, limits)
         return RidgeSolution(basis.coefficients(beta), system.intercepts(beta), history, outcome)
@@ -129,13 +139,14 @@ class _Restricted(System):
         weighted = ridge.weights[:, None] * np.column_stack([targets, level])
         require_finite(sums := basis.cross.exact().transposed_times(weighted, deadline))
         self.right, self._mean = np.hsplit(basis.whiten(sums), [-1])
-        self._sample, factors = _sample(basis.cross, ridge.weights, np.random.default_rng(seed))
-        self._core = self._sampled_system(factors, deadline)
+        self._sample, self._factors = _sample(basis.cross, ridge.weights, seed)
+        core, rounding = self._core_in_float32(deadline)
+        self._core = core or self._sampled(basis.cross.exact(), deadline)
+        self.is_exact = not rounding < MAX_ROUNDING_IN_PASSES
+        self._cross = basis.cross.exact() if self.is_exact else basis.cross
 
-    def prepare(self, limits: Limits, exact: bool) -> None:
-        cross = self._basis.cross
-        self.is_exact = exact or cross.is_exact or not self._rounding() < MAX_ROUNDING
-        self._cross = cross.exact() if self.is_exact else cross
+    def sharpen(self, limits: Limits) -> None:
+        self._cross, self.is_exact = self._cross.exact(), True
 
     def times(self, vectors: Floats, deadline: float) -> Floats:
         return self._times(self._cross, vectors, deadline)
@@ -170,34 +181,44 @@ class _Restricted(System):
         centring = self._mass * self._mean @ (self._mean.T @ beta)
         return self._basis.whiten(sums) - centring + self._alpha * beta
 
-    def _sampled_system(self, factors: Floats, deadline: float) -> Cholesky:
-        cross, size = self._basis.cross.exact(), len(self.right)
+    def _sampled(self, cross: CrossGram, deadline: float) -> Cholesky:
+        """The system as the sample sees it, factorised."""
+        size = len(self.right)
         matrix = np.zeros((size, size))
-        for part in bands(len(factors), SAMPLE_ROWS_AT_ONCE):
+        for part in bands(len(self._sample), SAMPLE_ROWS_AT_ONCE):
             features = self._basis.whiten(cross.block(self._sample[part], deadline).T, deadline)
-            features -= self._mean
-            features *= np.sqrt(factors[part])
+            features -= self._mean.astype(features.dtype)
+            features *= np.sqrt(self._factors[part]).astype(features.dtype)
             add_outer(matrix, features, cross.workers, deadline)
-        require_finite(trace := matrix.trace() + self._mass * np.square(self._mean).sum())
+        trace = matrix.trace() + self._mass * np.square(self._mean).sum()
         matrix[np.diag_indices(size)] += max(self._alpha, JITTERS[0] * trace) or 1.0
         return Cholesky(matrix, cross.workers, deadline)
 
-    def _rounding(self) -> float:
-        """What float32 does to the preconditioned system, scaled up from a few rows."""
+    def _core_in_float32(self, deadline: float) -> tuple[Cholesky | None, float]:
+        """The core, if it serves, and what rounding does to it, scaled up from a few rows."""
         cross, rows = self._basis.cross, self._sample[:: len(self._sample) // ROWS_TO_MEASURE + 1]
-        errors = self._basis.whiten((cross.block(rows) - cross.exact().block(rows)).T)
-        return self._mass / len(rows) * float(np.square(self._core.forward(errors)).sum())
+        if cross.is_exact or len(cross) * len(cross.centres) <= MAX_VALUES_ALWAYS_EXACT:
+            return None, math.inf
+        features = self._basis.whiten(cross.exact().block(rows).T, deadline)
+        errors = self._basis.whiten(cross.block(rows).T, deadline) - features
+        if not np.linalg.norm(errors) < MAX_FEATURE_ERROR * np.linalg.norm(features):
+            return None, math.inf
+        try:
+            core = self._sampled(cross, deadline)
+        except np.linalg.LinAlgError:
+            return None, math.inf
+        rounding = self._mass / len(rows) * np.square(core.forward(errors)).sum()
+        return core if rounding < MAX_ROUNDING else None, rounding
 
 
-def _sample(
-    cross: CrossGram, weights: Floats, random: np.random.Generator
-) -> tuple[Indices, Floats]:
+def _sample(cross: CrossGram, weights: Floats, seed: int) -> tuple[Indices, Floats]:
     """The centres and rows drawn by weight, and the weight that each stands for."""
-    wanted, counted = max(ROWS_PER_CENTRE * len(cross.centres), LEAST_SAMPLE), weights > 0
-    if counted.sum() <= wanted:
+    counted, centres = weights > 0, len(cross.centres)
+    multiple = np.clip((SAMPLE_BALANCE * len(cross) / centres**2) ** (1 / 1.7), *ROWS_PER_CENTRE)
+    if counted.sum() <= (wanted := max(multiple * centres, LEAST_SAMPLE)):
         return np.flatnonzero(counted), weights[counted]
     chances = np.minimum(1, wanted * weights / weights.sum())
-    drawn = random.random(len(weights)) < chances * (1 - len(cross.centres) / wanted)
+    drawn = np.random.default_rng(seed).random(len(weights)) < chances * (1 - centres / wanted)
     drawn[cross.centres] = True
     rows = np.flatnonzero(drawn & counted)
     return rows, weights[rows] / chances[rows]

@@ -49,7 +49,7 @@ class Ridge:
     def balanced(self, coefficients: Floats) -> Floats:
         """The nearest coefficients that sum to zero, as an intercept demands."""
         shares = self.fit_intercept * self.weights / self.weights.sum()
-        return coefficients - np.outer(shares, coefficients.sum(axis=0))
+        return np.asarray(coefficients - np.outer(shares, coefficients.sum(axis=0)))
 
     def slack(self, coefficients: Floats) -> Floats:
         """The errors that these coefficients have if they are optimal."""

@@ -32,7 +32,7 @@ def solve_iteratively(
     guess: Floats | None,
     seed: int,
 ) -> RidgeSolution:
-    """For targets of one alpha. `room` limits the bytes of the preconditioner and of kept values."""
+    """For targets of one alpha. `room` limits the bytes of the preconditioner and kept values."""
     require_memory(
         8 * VECTORS * ridge.targets.size,
         "Iterating on {:,} rows and {:,} targets".format(*ridge.targets.shape),
@@ -40,8 +40,7 @@ def solve_iteratively(
     )
     with own_threads():
         require_finite(gram.diagonal())
-        system = _Exact(gram, ridge, tol, room, seed)
-        system.prepare(limits, exact=False)
+        system = _Exact(gram, ridge, tol, limits, room, seed)
         guess = None if guess is None else ridge.balanced(guess)
         coefficients, history, outcome = solve_system(system, guess, tol, limits)
         solution = RidgeSolution(coefficients, system.intercepts(coefficients), history, outcome)
@@ -50,30 +49,29 @@ def solve_iteratively(
 
 
 class _Exact(System):
-    def __init__(self, gram: Gram, ridge: Ridge, tol: float, room: float, seed: int) -> None:
-        self._gram, self._ridge, self._tol, self._room, self._seed = gram, ridge, tol, room, seed
-        self.right, self.is_indefinite = ridge.centred(ridge.targets), False
-        #: The intercepts of each solution whose true residual is known.
+    def __init__(
+        self, gram: Gram, ridge: Ridge, tol: float, limits: Limits, room: float, seed: int
+    ) -> None:
+        self._ridge, self._tol, self._room, self._seed = ridge, tol, room, seed
+        self.right = ridge.centred(ridge.targets)
+        #: Each solution whose true residual is known, with its intercepts.
         self._checked: list[tuple[Floats, Floats]] = []
-
-    def prepare(self, limits: Limits, exact: bool) -> None:
-        gram, ridge = self._gram.exact() if exact else self._gram, self._ridge
-        # A float32 attempt must make room before its successor is built.
-        vars(self).pop("_low_rank", None), vars(self).pop("_times", None)
-        rank, deadline = _rank(gram, self._room), limits.with_time_share(TIME_SHARE).deadline
-        try:
-            self._low_rank = LowRank(
-                gram, ridge.weights, ridge.alphas[0], rank, self._seed, deadline
-            )
-        except np.linalg.LinAlgError:
-            self._low_rank = LowRank(gram, ridge.weights, ridge.alphas[0], 0, self._seed, deadline)
+        self._prepare(gram, limits)
         if self._low_rank.is_blunt and not gram.is_exact:
-            return self.prepare(limits, exact=True)
+            self.sharpen(limits)
+
+    def sharpen(self, limits: Limits) -> None:
+        # The float32 arrays must make room before their successors are built.
+        del self._low_rank, self._times
+        self._prepare(self._gram.exact(), limits)
+
+    def _prepare(self, gram: Gram, limits: Limits) -> None:
+        weights, alpha = self._ridge.weights, self._ridge.alphas[0]
+        rank, deadline = _rank(gram, self._room), limits.with_time_share(TIME_SHARE).deadline
+        self._gram, self._low_rank = gram, LowRank(gram, weights, alpha, rank, self._seed, deadline)
         self.is_exact, self.is_indefinite = gram.is_exact, self._low_rank.is_indefinite
         self._times = gram.multiplier(max(0, self._room - self._low_rank.nbytes))
-        if ridge.fit_intercept:
-            self._level = self._low_rank(np.ones((len(gram), 1)))
-        return None
+        self._level = self._low_rank(np.ones((len(gram), 1)))
 
     def times(self, vectors: Floats, deadline: float) -> Floats:
         return self._ridge.centred(self._times(vectors, deadline)) + self._ridge.slack(vectors)

@@ -6,11 +6,15 @@ squares are the workers' tasks, so callers keep BLAS itself to one thread.
 
 import math
 from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramian._gram.workers import Workers
 from gramian._types import Floats, Values
+
+Value = TypeVar("Value", bound=np.floating[Any])
 
 # Products of this side and depth run near BLAS's best speed, and take under a tenth of a second.
 SIDE, DEPTH = 384, 8192
@@ -47,18 +51,19 @@ class Cholesky:
                 raise np.linalg.LinAlgError("Matrix is not finite")
             workers.map(partial(self._divide, band), self._bands[at + 1 :], deadline)
 
-    def forward(self, right: Values, deadline: float = math.inf) -> Floats:
-        """L⁻¹ @ right."""
-        solved = np.empty(right.shape)
+    def forward(self, right: NDArray[Value], deadline: float = math.inf) -> NDArray[Value]:
+        """L⁻¹ @ right, in the precision of `right`."""
+        solved = np.empty(right.shape, right.dtype)
 
         def solve(columns: slice) -> None:
             own = solved[:, columns]
             for band, inverse in zip(self._bands, self._inverses, strict=True):
                 self._workers.check(deadline)
-                known = self._lower[band, : band.start] @ own[: band.start]
-                own[band] = inverse @ (right[band, columns] - known)
+                lower = self._lower[band, : band.start].astype(own.dtype, copy=False)
+                rest = right[band, columns] - lower @ own[: band.start]
+                own[band] = inverse.astype(own.dtype, copy=False) @ rest
 
-        self._workers.map(solve, bands(right.shape[1]))
+        self._workers.map(solve, bands(right.shape[1], 2 * SIDE))
         return solved
 
     def backward(self, right: Floats) -> Floats:
@@ -69,7 +74,7 @@ class Cholesky:
             solved[: band.start] -= self._lower[band, : band.start].T @ solved[band]
         return solved
 
-    def solve(self, right: Values) -> Floats:
+    def solve(self, right: Floats) -> Floats:
         """matrix⁻¹ @ right."""
         return self.backward(self.forward(right))
 
@@ -99,4 +104,4 @@ def inverted(lower: Floats) -> Floats:
     """The inverse of a small lower triangle."""
     from scipy.linalg import lapack
 
-    return np.tril(lapack.dtrtri(lower, lower=1)[0])
+    return np.asarray(np.tril(lapack.dtrtri(lower, lower=1)[0]))

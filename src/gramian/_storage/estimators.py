@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._estimators import ridge
 from gramian._estimators.classifiers import SVC, NuSVC
 from gramian._estimators.one_class import OneClassSVM
 from gramian._estimators.parameters import Rule, check_parameters
@@ -129,33 +128,10 @@ def _adopt_svm(
     )
 
 
-def _ridge_fit(estimator: Any) -> dict[str, Any]:
-    return {
-        "expansion": estimator._expansion,
-        "flat": estimator.dual_coef_.ndim == 1,
-        "single": estimator.dual_coef_.dtype == np.float32,
-    }
-
-
-def _adopt_ridge(
-    estimator: Any, history: History, *, expansion: Expansion, flat: bool, single: bool
-) -> None:
-    outputs, rows = expansion.coefficients.shape
-    shape = rows, rows if expansion.kernel is None else estimator.n_features_in_
-    require(
-        (expansion.centres.shape[0], expansion.features) == shape,
-        f"centres must have shape {shape}",
-    )
-    require(estimator.n_features_in_ == shape[1], f"features must be {shape[1]}")
-    require(expansion.class_sizes is None and (outputs == 1 or not flat), "outputs must be targets")
-    estimator._adopt(expansion, history, flat=flat, single=single)
-
-
 RECORDS = (
     estimator_record("svc", SVC, _svm_fit, _adopt_svm),
     estimator_record("nu_svc", NuSVC, _svm_fit, _adopt_svm),
     estimator_record("svr", SVR, _svm_fit, _adopt_svm),
     estimator_record("nu_svr", NuSVR, _svm_fit, _adopt_svm),
     estimator_record("one_class_svm", OneClassSVM, _svm_fit, _adopt_svm),
-    estimator_record("kernel_ridge", ridge.KernelRidge, _ridge_fit, _adopt_ridge, **ridge.RULES),
 )

@@ -12,6 +12,7 @@ from gramian._storage import (
     parts,
     predictor,
     representer,
+    ridge,
     search,
     tables,
 )
@@ -20,6 +21,7 @@ MODELS = (
     *estimators.RECORDS,
     *linear.RECORDS,
     *representer.RECORDS,
+    *ridge.RECORDS,
     *search.RECORDS,
     predictor.RECORD,
 )

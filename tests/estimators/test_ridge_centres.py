@@ -1,0 +1,146 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+
+from gramian import KernelRidge, load, save
+from gramian.kernels import Gaussian, Spectrum
+
+rng = np.random.default_rng(0)
+# More rows than the preconditioner samples, so that there is something to iterate on.
+ROWS = 9000
+X = rng.normal(size=(ROWS, 5))
+Y = np.c_[np.sin(X[:, 0]), X[:, 1] * X[:, 2] + 3] + rng.normal(0, 0.1, (ROWS, 2))
+y, WEIGHTS = Y[:, 1], rng.choice([0, 0.5, 1, 30], ROWS)
+
+
+def gaussian(A, B):
+    return np.exp(-0.3 * cdist(A, B, "sqeuclidean"))
+
+
+def nystrom(alpha=0.01, **settings):
+    return KernelRidge(alpha, **{"kernel": Gaussian(0.3), "n_centers": 80} | settings)
+
+
+def on_features(model, target, weights=None):
+    """scikit-learn's linear ridge on the features of the model's centres, and its objective."""
+    features = Nystroem(gamma=0.3, n_components=len(model.X_fit_)).fit(model.X_fit_).transform(X)
+    ridge = Ridge(model.alpha, fit_intercept=model.fit_intercept).fit(features, target, weights)
+    fitted = ridge.predict(features)
+    losses = np.square(target - fitted).T * (1 if weights is None else weights)
+    return fitted, losses.sum() + (model.alpha * np.square(ridge.coef_).T).sum()
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("alpha", [0, 0.01, np.array([30, 0.1])], ids=str)
+def test_the_model_is_ridge_on_the_centres_features(alpha, weights, fit_intercept):
+    model = nystrom(alpha, fit_intercept=fit_intercept, tol=1e-9).fit(X, Y, weights)
+    wanted, optimum = on_features(model, Y, weights)
+    np.testing.assert_allclose(model.predict(X), wanted, atol=1e-6)
+    assert model.certificate_.primal == pytest.approx(optimum)
+    assert model.dual_coef_.shape == (80, 2)
+
+
+@pytest.mark.parametrize("precision", ["auto", "double"])
+def test_the_violation_is_the_distance_from_the_optimum(precision, monkeypatch):
+    monkeypatch.setattr("gramian._solvers.nystrom.MAX_VALUES_ALWAYS_EXACT", 0)
+    model = nystrom(1, fit_intercept=True, precision=precision).fit(X, y)
+    (wanted, optimum), certificate = on_features(model, y), model.certificate_
+    distance = np.sqrt(np.mean((model.predict(X) - wanted) ** 2))
+    assert distance / 2 < certificate.violation < 2 * distance
+    assert certificate.dual <= optimum <= certificate.primal
+
+
+def test_a_seed_draws_scikit_learns_centres():
+    theirs = Nystroem(n_components=80, random_state=7).fit(X).component_indices_
+    np.testing.assert_array_equal(nystrom(random_state=7).fit(X, y).X_fit_, X[np.sort(theirs)])
+
+
+def test_a_fit_repeats_bit_for_bit_on_any_number_of_threads():
+    one, other = (nystrom(n_jobs=jobs).fit(X, y).dual_coef_ for jobs in (1, 3))
+    np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_with_every_row_a_centre_the_model_is_exact_even_where_rows_repeat(kernel):
+    points, target = np.r_[X[:60], X[:20], np.zeros((1, 5))], y[:81]
+    exact, restricted = (
+        KernelRidge(0.1, kernel=kernel, n_centers=centres, fit_intercept=True).fit(points, target)
+        for centres in (None, 1000)
+    )
+    np.testing.assert_allclose(restricted.predict(X[:200]), exact.predict(X[:200]), atol=1e-6)
+
+
+def test_every_form_of_kernel_and_data_gives_one_model():
+    points, target = X[:150], y[:150]
+    wanted = nystrom(n_centers=20).fit(points, target).predict(points)
+    for kernel, data in (
+        ("precomputed", gaussian(points, points)),
+        (lambda x, z: np.exp(-0.3 * (x - z) @ (x - z)), points),
+        (Gaussian(0.3), sparse.csr_array(points)),
+    ):
+        found = nystrom(kernel=kernel, n_centers=20).fit(data, target).predict(data)
+        np.testing.assert_allclose(found, wanted, atol=1e-7)
+
+
+def test_strings_can_be_centres():
+    words = ["".join(rng.choice(list("acgt"), rng.integers(8, 30))) for _ in range(200)]
+    counts = [word.count("ac") for word in words]
+    model = nystrom(1e-6, kernel=Spectrum(2), n_centers=40).fit(words, counts)
+    np.testing.assert_allclose(model.predict(["acacgac"]), 3, atol=1e-3)
+
+
+def test_memory_mapped_rows_are_neither_copied_nor_expanded(tmp_path):
+    np.save(tmp_path / "X.npy", rng.integers(0, 9, (100_000, 100), np.uint8))
+    points = np.load(tmp_path / "X.npy", mmap_mode="r")
+    model, target = nystrom(kernel=Gaussian(1e-3), n_jobs=1), points[:, 0] / 1
+    model.fit(points[:100], target[:100])
+    tracemalloc.start()
+    model.fit(points, target)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * points.shape[0] * 80 * 0.75
+
+
+def test_a_loaded_model_predicts_the_same_and_starts_warm(tmp_path):
+    save(model := nystrom(warm_start=True).fit(X, y), tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.fit(X, y).n_iter_ == 0 < model.n_iter_
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 0}], ids=str)
+def test_a_fit_that_is_cut_short_says_so_with_its_true_objective(limit):
+    with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
+        model = nystrom(fit_intercept=True, tol=1e-9, **limit).fit(X, y)
+    norm = model.dual_coef_ @ gaussian(model.X_fit_, model.X_fit_) @ model.dual_coef_
+    objective = np.square(y - model.predict(X)).sum() + 0.01 * norm
+    assert model.certificate_.primal == pytest.approx(objective)
+    assert model.certificate_.dual <= on_features(model, y)[1]
+
+
+def test_too_many_centres_for_memory_are_refused_with_their_size():
+    with pytest.raises(MemoryError, match=r"1,000,000 centres needs 16,000\.0 GB.*Lower n_centers"):
+        nystrom(n_centers=10**6).fit(np.zeros((2_000_000, 1)), np.zeros(2_000_000))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"n_centers": 0}, "'n_centers' parameter"),
+        ({"n_centers": 0.5}, "'n_centers' parameter"),
+        ({"solver": "cholesky"}, "conjugate gradients"),
+        ({"kernel": "sigmoid", "gamma": 2}, "indefinite"),
+        ({"kernel": "poly", "gamma": 1e200}, "overflows"),
+    ],
+    ids=str,
+)
+def test_what_cannot_be_solved_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        nystrom(**settings).fit(X, y)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from gramian._gram.cross import StoredCross, StreamedCross
+from gramian._gram.gram import StoredGram
+from gramian._gram.memory import Memory
+from gramian._gram.tiled import tiled_gram
+from gramian._gram.workers import Workers
+from gramian.kernels import Gaussian
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("outputs", [1, 20])
+@pytest.mark.parametrize(("features", "room"), [(3, 0), (100, 0), (100, 9e6)])
+def test_a_subset_multiplies_as_its_matrix_does(features, room, outputs, exact):
+    X, rows = rng.normal(size=(1400, features)), rng.permutation(1400)[:1300]
+    K = np.exp(-cdist(X, X, "sqeuclidean") / features)
+    tiled = tiled_gram(Gaussian(1 / features)._bind(X, X), Workers(2), Memory(None), exact)
+    for gram in (tiled, StoredGram(K, Workers(2))):
+        times = gram.subset(rows).multiplier(room)
+        for vectors in rng.normal(size=(2, 1300, outputs)):
+            wanted = K[np.ix_(rows, rows)] @ vectors
+            np.testing.assert_allclose(times(vectors), wanted, atol=1e-10 if exact else 1e-3)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_cross_gram_multiplies_as_its_matrix_does(exact):
+    X, centres = rng.integers(0, 5, (5000, 6)), np.arange(0, 5000, 25)
+    K, weights = np.exp(-0.2 * cdist(X, X[centres], "sqeuclidean")), rng.random(5000) / 100
+    short, long, rows = rng.normal(size=(200, 2)), rng.normal(size=(5000, 2)), np.arange(5000)[::-1]
+    streamed = StreamedCross(Gaussian(0.2), X, centres, Workers(2), exact)
+    for cross in (streamed, StoredCross(K, centres, Workers(2))):
+        for found, wanted in (
+            (cross.block(rows), K[rows]),
+            (cross.times(short), K @ short),
+            (cross.transposed_times(long), K.T @ long),
+            (cross.normal_times(weights, short), K.T * weights @ K @ short),
+        ):
+            np.testing.assert_allclose(found, wanted, atol=1e-10 if exact else 1e-4)

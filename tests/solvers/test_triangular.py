@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from gramian._gram.workers import Overdue, Workers
+from gramian._solvers.triangular import SIDE, Cholesky, add_outer
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("size", [0, 1, SIDE, 2 * SIDE + 5])
+def test_the_factor_in_squares_is_lapacks(size, order):
+    factor, right = rng.normal(size=(size, 50)), rng.normal(size=(size, 3))
+    matrix = np.eye(size, order=order)
+    add_outer(matrix, factor, Workers(2))
+    lower, ours = np.linalg.cholesky(factor @ factor.T + np.eye(size)), Cholesky(matrix, Workers(2))
+    np.testing.assert_allclose(np.tril(matrix), lower, atol=1e-10)
+    np.testing.assert_allclose(lower @ ours.forward(right), right, atol=1e-10)
+    np.testing.assert_allclose(lower.T @ ours.backward(right), right, atol=1e-10)
+    np.testing.assert_allclose(ours.transposed_times(right), lower.T @ right, atol=1e-10)
+
+
+@pytest.mark.parametrize("last", [-1, np.nan, np.inf])
+def test_only_a_finite_positive_definite_matrix_is_factorised(last):
+    with pytest.raises(np.linalg.LinAlgError):
+        Cholesky(np.diag([*np.ones(SIDE), last]), Workers(1))
+
+
+def test_a_factorisation_gives_way_to_its_deadline():
+    with pytest.raises(Overdue):
+        Cholesky(np.eye(3), Workers(1), deadline=0)
