@@ -1,0 +1,84 @@
+"""Exact leave-one-out predictions."""
+
+import contextlib
+import math
+import warnings
+from typing import Any
+
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+from gramian._estimators.tuning import refits
+from gramian._estimators.tuning.chains import shared_replies, strength_name
+from gramian._estimators.tuning.folds import Data, last_step, require_rows, require_square
+from gramian._estimators.tuning.resources import Resources
+from gramian._estimators.tuning.scoring import METHODS, Reply
+from gramian._gram.workers import Workers
+from gramian._training.kernel_values import Unshareable
+
+
+def leave_one_out(
+    estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None, method: str = "predict"
+) -> NDArray[Any]:
+    """Each row's prediction by a fit on all the other rows.
+
+    The result is that of ``cross_val_predict(estimator, X, y, cv=LeaveOneOut())``. `KernelRidge`
+    has it in closed form. `SVC` and `SVR` refit only the support vectors that bounds cannot settle,
+    each from the full solution. Anything else is refitted for every row from a warm start, as are
+    pipelines and ``gamma="scale"``, which depend on the rows.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of Gramian's estimators, or a pipeline that ends in one. It is not changed.
+    X, y
+        The data, as for its `fit`.
+    sample_weight : array of shape (n_samples,), default=None
+        The rows' weights. A row is left out with all of its weight.
+    method : {"predict", "decision_function", "predict_proba"}, default="predict"
+        What to ask of each fit.
+
+    Returns
+    -------
+    ndarray
+        With an entry for each row.
+
+    Examples
+    --------
+    >>> from gramian import SVC, leave_one_out
+    >>> X, y = [[0], [1], [2], [2.5], [5], [6]], ["low", "low", "low", "high", "high", "high"]
+    >>> leave_one_out(SVC(kernel="linear", C=10), X, y).tolist()
+    ['low', 'low', 'high', 'low', 'high', 'high']
+    """
+    if method not in METHODS or not hasattr(estimator, method):
+        offered = [name for name in METHODS if hasattr(estimator, name)]
+        raise ValueError(f"method must be one of {offered} for {estimator!r}, not {method!r}.")
+    data = Data.of(X, y, {} if sample_weight is None else {"sample_weight": sample_weight}, {})
+    require_rows(data)
+    require_square(estimator, data)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        reply = _shared(estimator, data, method) or refits.each_row(
+            estimator, data, [method], _resources(estimator), math.inf
+        )
+    if not reply.converged:
+        warnings.warn("Some of the fits did not converge.", ConvergenceWarning, stacklevel=2)
+    if method not in reply.test.outputs:
+        raise ValueError(
+            f"A class has only one row, so the fit without it has no {method} for that class. "
+            "Use method='predict', or leave the class out."
+        )
+    output: NDArray[Any] = reply.test.outputs[method]
+    return output
+
+
+def _shared(estimator: Any, data: Data, method: str) -> Reply | None:
+    """None where there is no shortcut. Bad input is then reported by an ordinary fit."""
+    if name := strength_name(estimator):
+        with contextlib.suppress(Unshareable, ValueError):
+            way = shared_replies(estimator, [getattr(estimator, name)], _resources(estimator))
+            return next(way.each_row(data, labels_only=method == "predict"), None)
+    return None
+
+
+def _resources(estimator: Any) -> Resources:
+    return Resources(Workers(getattr(last_step(estimator), "n_jobs", None)))

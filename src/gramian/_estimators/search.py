@@ -1,0 +1,266 @@
+"""Cross-validated search over an estimator's parameters."""
+
+import math
+import time
+import warnings
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import process_routing
+
+from gramian._estimators import inputs
+from gramian._estimators.parameters import FLAG, Rule, check_parameters
+from gramian._estimators.tuning import folds, results
+from gramian._estimators.tuning.automatic import AutomaticSearch
+from gramian._estimators.tuning.evaluator import Candidate, Evaluation, Evaluator, configured
+from gramian._estimators.tuning.meter import Listener, Meter, search_bar
+from gramian._estimators.tuning.resources import Resources
+from gramian._estimators.tuning.scoring import Scoring
+from gramian._gram.workers import Workers
+
+RULES = {
+    "refit": FLAG
+    | Rule("a metric's name or a function", lambda v: isinstance(v, str) or callable(v)),
+    "error_score": Rule("a number or 'raise'", lambda v: isinstance(v, Real) or v == "raise"),
+    "return_train_score": FLAG,
+}
+# The refit's share of `max_time`, and of the progress bar.
+REFIT_TIME, REFIT_PROGRESS = 0.3, 0.05
+
+
+class KernelSearchCV(GridSearchCV):
+    """`GridSearchCV` as one job, whose candidates and folds share their work.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of Gramian's estimators, or a pipeline that ends in one. The earlier steps are fitted
+        once for each fold. Any other estimator is fitted as `GridSearchCV` would.
+    param_grid : dict or list of dicts, default=None
+        Each parameter's values. None searches the strength (`C`, `nu`, `alpha` or `lam`),
+        `epsilon` and the kernel's widths and weights, in ranges taken from the data.
+    scoring : str, callable, list, tuple or dict, default=None
+        One metric or several, as in scikit-learn. None is the estimator's `score`.
+    n_jobs : int, default=None
+        Threads. None is the estimator's `n_jobs`, and so by default every usable core.
+    refit : bool, str or callable, default=True
+        Whether to fit the best candidate to all rows. With several metrics, the one that decides.
+        A function takes `cv_results_` and returns the best index.
+    cv : int, "loo", splitter or iterable of splits, default=None
+        As in scikit-learn: None is five folds, stratified for a classifier. "loo" is exact
+        leave-one-out, with all rows' predictions scored together as one split.
+    verbose : bool or int, default=0
+        Whether to show a progress bar with the time left, on standard error.
+    pre_dispatch : int or str, default="2*n_jobs"
+        Has no effect: threads need no copies of the data.
+    error_score : float or "raise", default=nan
+        The score of a fit that fails.
+    return_train_score : bool, default=False
+        Whether to score the training rows too.
+    max_time : float, default=None
+        Seconds, after which the best candidate so far is chosen, with a `ConvergenceWarning`.
+        The refit has the last 30%.
+    random_state : int, RandomState or None, default=0
+        Seeds the automatic search's subsets of rows.
+
+    Attributes
+    ----------
+    cv_results_ : dict of arrays
+        `GridSearchCV`'s columns, and three more: `converged`, `error` (a message, or None) and
+        `n_resources` (the training rows behind the candidate's scores). A candidate that was
+        dropped on a subset ranks after those that went on.
+    best_estimator_, best_params_, best_score_, best_index_, scorer_, n_splits_, refit_time_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gramian import SVC, KernelSearchCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> search = KernelSearchCV(SVC(), {"C": [0.01, 1], "gamma": [0.1, 100]}).fit(X, y)
+    >>> search.best_params_, round(float(search.best_score_), 2)
+    ({'C': 1, 'gamma': 0.1}, 0.98)
+    >>> sorted(KernelSearchCV(SVC()).fit(X, y).best_params_)
+    ['C', 'gamma']
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        *,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: Any = np.nan,
+        return_train_score: bool = False,
+        max_time: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Search, and refit the best candidate.
+
+        `groups` goes to the splitter, and other `params` to the estimator's `fit`. A
+        `sample_weight` also weighs the scores, and in a pipeline it goes to the last step.
+        """
+        with search_bar(bool(self.verbose)) as progress:
+            return self._fit(X, y, params, progress=progress)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        params: dict[str, Any],
+        *,
+        fixed: Collection[str] = (),
+        progress: Listener | None = None,
+    ) -> Self:
+        """The automatic search leaves the last step's `fixed` parameters as they are set."""
+        check_parameters(self, **RULES)
+        start, seconds = time.monotonic(), math.inf if self.max_time is None else self.max_time
+        meter = Meter(progress, 1 - REFIT_PROGRESS * bool(self.refit))
+        n_jobs = self.n_jobs or getattr(folds.last_step(self.estimator), "n_jobs", None)
+        deadline = start + seconds * (1 - REFIT_TIME * bool(self.refit))
+        resources = Resources(Workers(n_jobs), deadline, advance=meter.advance)
+        candidates, evaluator = self._candidates(), self._evaluator(X, y, params, resources)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            if candidates is None:
+                random = check_random_state(self.random_state)
+                evaluations = AutomaticSearch(evaluator, self._metric(), fixed, random, meter).run()
+            else:
+                meter.begin(1, len(candidates) * evaluator.fold_count)
+                evaluations = evaluator(candidates)
+        results.require_a_success(evaluations)
+        if candidates is not None:
+            results.warn_of_faults(evaluations)
+        cut_short = candidates is None or not all(own.is_complete for own in evaluations)
+        if cut_short and not resources.seconds_left():
+            message = f"The search ended early (max_time={self.max_time}) with the best so far."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        with inputs.unchanged_on_failure(self):
+            for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+                delattr(self, name)
+            self._record(evaluations)
+            if self.refit:
+                left = max(start + seconds - time.monotonic(), REFIT_TIME * seconds)
+                self._refit(evaluator.data, left)
+        meter.finish()
+        return self
+
+    def _candidates(self) -> list[Candidate] | None:
+        if self.param_grid is None:
+            return None
+        if not any(candidates := list(ParameterGrid(self.param_grid))):
+            raise ValueError(
+                f"param_grid={self.param_grid!r} is empty. Give values for a parameter, such as "
+                "{'C': [1, 10]}, or None for the automatic search."
+            )
+        return candidates
+
+    def _evaluator(self, X: Any, y: Any, params: dict[str, Any], resources: Resources) -> Evaluator:
+        scoring = Scoring.of(self.estimator, self.scoring, self.error_score == "raise")
+        self._require_a_deciding_metric(self._metric_names())
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **params)
+            to_fit, to_score, to_split = (
+                routed.estimator.fit,
+                routed.scorer.score,
+                routed.splitter.split,
+            )
+        else:
+            to_fit = {name: value for name, value in params.items() if name != "groups"}
+            to_score = {name: params[name] for name in params.keys() & {"sample_weight"}}
+            to_split = {"groups": params.get("groups")}
+        data, splits = folds.Data.of(X, y, dict(to_fit), dict(to_score)), None
+        folds.require_square(self.estimator, data)
+        if not (isinstance(self.cv, str) and self.cv == "loo"):
+            splits = folds.checked_splits(self.cv, self.estimator, data, to_split)
+        elif self.return_train_score or to_split.get("groups") is not None:
+            raise ValueError(
+                "cv='loo' has no training scores and no groups. For those use cv=LeaveOneOut() or "
+                "cv=LeaveOneGroupOut()."
+            )
+        else:
+            folds.require_rows(data)
+        return Evaluator(self.estimator, data, splits, scoring, resources, self.return_train_score)
+
+    def _metric_names(self) -> list[str] | None:
+        """Of several metrics. A function's are known only once it has run."""
+        return list(self.scoring) if isinstance(self.scoring, list | tuple | set | dict) else None
+
+    def _metric(self) -> str:
+        """The metric that decides."""
+        return self.refit if isinstance(self.refit, str) else (self._metric_names() or ["score"])[0]
+
+    def _require_a_deciding_metric(self, names: list[str] | None) -> None:
+        if names and self.refit and not callable(self.refit) and self.refit not in names:
+            raise ValueError(
+                f"For multi-metric scoring, the parameter refit must be one of {names}, a function "
+                f"or False, not {self.refit!r}."
+            )
+
+    def _record(self, evaluations: list[Evaluation]) -> None:
+        names = self._metric_names() or results.metric_names(evaluations)
+        self._require_a_deciding_metric(names)
+        error_score = np.nan if self.error_score == "raise" else self.error_score
+        table = results.table(evaluations, names or ["score"], error_score, self.return_train_score)
+        best = None
+        if callable(self.refit):
+            if not (
+                isinstance(best := self.refit(table), Integral) and 0 <= best < len(evaluations)
+            ):
+                raise ValueError(f"refit must return the index of a candidate, not {best!r}.")
+        elif self.refit or not names:
+            best = table[f"rank_test_{self.refit if names else 'score'}"].argmin()
+        self._adopt(table, len(evaluations[0].trials), names is not None, best)
+
+    def _adopt(self, table: dict[str, Any], splits: int, multimetric: bool, best: Any) -> None:
+        """Become the fitted search with these results, but for the refit."""
+        self.cv_results_, self.n_splits_, self.multimetric_ = table, splits, multimetric
+        if names := self._metric_names():
+            given = (
+                self.scoring
+                if isinstance(self.scoring, dict)
+                else dict(zip(names, names, strict=True))
+            )
+            self.scorer_ = {name: check_scoring(self.estimator, given[name]) for name in names}
+        else:
+            self.scorer_ = check_scoring(self.estimator, self.scoring)
+        if best is not None:
+            self.best_index_, self.best_params_ = best, table["params"][best]
+            if not callable(self.refit):
+                self.best_score_ = table[f"mean_test_{self.refit if multimetric else 'score'}"][
+                    best
+                ]
+
+    def _refit(self, data: folds.Data, seconds: float) -> None:
+        """The limits of this search hold for the fit, and do not stay with the model."""
+        start, best = time.perf_counter(), configured(self.estimator, self.best_params_)
+        model = folds.last_step(best)
+        own = model.get_params(deep=False)
+        limits = {"n_jobs": self.n_jobs} if self.n_jobs else {}
+        if seconds < math.inf:
+            limits["max_time"] = min(seconds, own.get("max_time") or math.inf)
+        changed = limits.keys() & own.keys()
+        model.set_params(**{name: limits[name] for name in changed})
+        given = (data.X,) if data.y is None else (data.X, data.y)
+        best.fit(*given, **folds.whole_fit_params(best, data))
+        model.set_params(**{name: own[name] for name in changed})
+        self._adopt_refit(best, time.perf_counter() - start)
+
+    def _adopt_refit(self, best: Any, seconds: float) -> None:
+        self.best_estimator_, self.refit_time_ = best, seconds
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_

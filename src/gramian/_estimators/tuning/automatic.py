@@ -1,0 +1,183 @@
+"""The automatic search: a coarse grid on few rows, then the best and their neighbours on more."""
+
+import itertools
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils.multiclass import type_of_target
+
+from gramian._estimators.tuning import results
+from gramian._estimators.tuning.axes import axes_of
+from gramian._estimators.tuning.evaluator import Evaluation, Evaluator, Subset
+from gramian._estimators.tuning.folds import last_prefix, last_step
+from gramian._estimators.tuning.meter import Meter
+from gramian._estimators.tuning.shared_ridge import SharedRidge
+from gramian._types import Floats
+
+#: A step on each axis.
+Point = tuple[int, ...]
+
+# Each round has this many times the rows of the last. The first has at least this many, and this
+# many for each class.
+GROWTH, FEWEST_ROWS, ROWS_PER_CLASS = 4, 600, 40
+# A round on a subset tests each fold on at least this many rows, and keeps this many of each class.
+TEST_ROWS, LEAST_OF_A_CLASS = 2000, 10
+# The candidates that go on to a round of few rows, and to one of many.
+SURVIVORS, SURVIVORS_OF_MANY = 6, 2
+# Up to this many rows, a round also tries the diagonal neighbours, and the last one half steps.
+FEW_ROWS = 6000
+# An SVM that needs more steps than this for each row is in a hopeless corner.
+PATIENCE = 100.0
+# A climb goes on while it gains this share of the best score's standard error.
+WORTHWHILE = 0.1
+MAX_MOVES = 12
+# The folds that choose the candidates for leave-one-out.
+SCOUTING_FOLDS = 5
+# For the time left: a fit's time grows as this power of its rows, and a later round tries this many.
+COST_POWER, EXPECTED_CANDIDATES = 1.5, 10
+
+
+class AutomaticSearch:
+    def __init__(
+        self, final: Evaluator, metric: str, fixed: Collection[str], random: Any, meter: Meter
+    ) -> None:
+        self._metric, self._meter = metric, meter
+        self._final = self._folded = replace(final, patience=PATIENCE)
+        self._priority = _priorities(final.estimator, final.data.y, len(final.data), random)
+        splits = final.splits
+        if splits is None:
+            rows = np.argsort(self._priority, kind="stable")
+            if is_classifier(final.estimator):
+                rows = rows[np.argsort(np.ravel(final.data.y)[rows], kind="stable")]
+            tests = [
+                np.sort(rows[n::SCOUTING_FOLDS]) for n in range(min(len(rows), SCOUTING_FOLDS))
+            ]
+            splits = [(np.setdiff1d(rows, test), test) for test in tests]
+            self._folded = replace(self._final, splits=splits)
+        model, fold = last_step(final.estimator), self._folded.first_fold()
+        self._axes = axes_of(model, fold.data.take(fold.train, model), fixed)
+        self._test_share = TEST_ROWS / max(len(test) for _, test in splits)
+        #: Each candidate's evaluation in the last round that it reached, and those of this round.
+        self._all: dict[Point, Evaluation] = {}
+        self._round: dict[Point, Evaluation] = {}
+
+    def run(self) -> list[Evaluation]:
+        rounds, points = self._rounds(), self._first_points()
+        counts = [len(points) + EXPECTED_CANDIDATES] + [EXPECTED_CANDIDATES] * (len(rounds) - 1)
+        costs = [
+            n * e.rows(subset) ** COST_POWER for n, (e, subset) in zip(counts, rounds, strict=True)
+        ]
+        for number, (self._evaluator, self._subset) in enumerate(rounds):
+            self._meter.begin(
+                costs[number] / sum(costs), counts[number] * self._evaluator.fold_count
+            )
+            is_small = self._evaluator.rows(self._subset) <= FEW_ROWS
+            if number:
+                points = self._ranking()[: SURVIVORS if is_small else SURVIVORS_OF_MANY]
+            self._round = {}
+            self._try(points)
+            if number and not self._round[points[0]].is_complete:
+                # The favourite has no score here to compare the others with.
+                break
+            if self._evaluator.splits is not None or SharedRidge.takes(self._final.estimator):
+                self._climb(2, is_small)
+                if is_small and self._subset is None:
+                    self._climb(1, diagonals=False)
+            done = {point: own for point, own in self._round.items() if own.is_complete}
+            if self._evaluator.splits is None:
+                # Scores on folds have no place among those of leave-one-out.
+                self._all = {}
+            self._all |= done or self._round
+            if not self._evaluator.resources.seconds_left():
+                break
+        # Of equal scores the first is chosen.
+        return [self._all[point] for point in sorted(self._all, key=_plainness)]
+
+    def _rounds(self) -> list[tuple[Evaluator, Subset | None]]:
+        evaluator, fewest = self._folded, FEWEST_ROWS
+        if is_classifier(evaluator.estimator):
+            fewest = max(fewest, ROWS_PER_CLASS * len(np.unique(evaluator.data.y)))
+        rounds: list[tuple[Evaluator, Subset | None]] = [(evaluator, None)]
+        share = 1 / GROWTH
+        while share * evaluator.rows() >= fewest:
+            rounds.insert(
+                0, (evaluator, Subset(self._priority, share, max(share, self._test_share)))
+            )
+            share /= GROWTH
+        return rounds if evaluator is self._final else [*rounds, (self._final, None)]
+
+    def _first_points(self) -> list[Point]:
+        """Every strength with every width. The widths of a combination move together."""
+        widths = next((axis.first_steps for axis in self._axes if axis.role == "width"), (0,))
+        return [
+            point
+            for width in sorted(widths, key=abs)
+            for point in itertools.product(
+                *([width] if axis.role == "width" else axis.first_steps for axis in self._axes)
+            )
+        ]
+
+    def _climb(self, stride: int, diagonals: bool) -> None:
+        """Move to the best neighbour while that pays. This is what widens a range at its edge."""
+        for _ in range(MAX_MOVES):
+            best = self._ranking()[0]
+            self._try(self._neighbours(best, stride, diagonals))
+            before, after = (self._scores(point) for point in (best, self._ranking()[0]))
+            if not after.mean() - before.mean() > WORTHWHILE * after.std() / np.sqrt(len(after)):
+                return
+
+    def _neighbours(self, point: Point, stride: int, diagonals: bool) -> list[Point]:
+        units = np.eye(len(point), dtype=int)
+        moves = [sign * unit for unit in units for sign in (1, -1)]
+        strength, width = (
+            [axis.role == role for axis in self._axes] for role in ("strength", "width")
+        )
+        if diagonals:
+            moves += [
+                a * np.array(strength) + b * np.array(width) for a in (1, -1) for b in (1, -1)
+            ]
+        return [tuple((point + stride * move).astype(int).tolist()) for move in moves]
+
+    def _try(self, points: Iterable[Point]) -> None:
+        prefix = last_prefix(self._final.estimator)
+        new = {
+            point: {prefix + axis.name: axis.values[step] for axis, step in pairs}
+            for point in points
+            for pairs in [list(zip(self._axes, point, strict=True))]
+            if point not in self._round and all(step in axis.values for axis, step in pairs)
+        }
+        self._round.update(zip(new, self._evaluator(list(new.values()), self._subset), strict=True))
+
+    def _scores(self, point: Point) -> Floats:
+        return results.scores(self._round[point], self._metric, np.nan)
+
+    def _ranking(self) -> list[Point]:
+        """This round's points, best first. Those that did not converge follow all that did."""
+
+        def badness(point: Point) -> tuple[Any, ...]:
+            mean = self._scores(point).mean()
+            converged = all(trial and trial.converged for trial in self._round[point].trials)
+            return np.isnan(mean), not converged, -np.nan_to_num(mean), _plainness(point)
+
+        return sorted(self._round, key=badness)
+
+
+def _plainness(point: Point) -> tuple[int, int]:
+    """Nearest the centre of the ranges, and then smoothest."""
+    return sum(map(abs, point)), sum(point)
+
+
+def _priorities(estimator: Any, y: Any, count: int, random: Any) -> Floats:
+    """A number under one for each row. The rows under any share are a stratified sample."""
+    labels = np.zeros(count, np.int64)
+    if is_classifier(estimator) and type_of_target(y) in ("binary", "multiclass"):
+        labels = np.unique(np.ravel(y), return_inverse=True)[1]
+    order = random.permutation(count)
+    order = order[np.argsort(labels[order], kind="stable")]
+    sizes, priority = np.bincount(labels), np.empty(count)
+    places = np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    priority[order] = np.where(places < LEAST_OF_A_CLASS, 0, places / np.repeat(sizes, sizes))
+    return priority

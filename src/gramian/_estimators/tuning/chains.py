@@ -1,0 +1,165 @@
+"""A search's unit of work: one kernel, with its chain of strengths, on some folds."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sklearn import config_context, get_config
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from gramian._estimators.tuning import refits
+from gramian._estimators.tuning.folds import Data, Fold, last_step
+from gramian._estimators.tuning.resources import Resources
+from gramian._estimators.tuning.scoring import METHODS, Answers, Reply, Scoring
+from gramian._estimators.tuning.shared_ridge import SharedRidge
+from gramian._estimators.tuning.shared_svm import SharedSVM
+from gramian._gram.workers import Overdue
+from gramian._training.kernel_values import Unshareable
+from gramian._types import Indices
+
+#: The parameters that weigh the data against the penalty. A positive sign means that larger
+#: values follow the data more closely.
+STRENGTHS = {"C": 1, "nu": -1, "alpha": -1, "lam": -1}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate on one fold. Scores are numbers, or dicts of them."""
+
+    test: Any = None
+    train: Any = None
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    converged: bool = False
+    error: Exception | None = None
+
+    @classmethod
+    def failed(cls, error: Exception, scoring: Scoring) -> "Trial":
+        if scoring.raises:
+            raise error
+        # A traceback would keep the fit's arrays alive.
+        return cls(error=error.with_traceback(None))
+
+
+#: By the place of the strength and of the fold. Fits that the deadline cut off are missing.
+Trials = dict[tuple[int, int], Trial]
+
+
+def strength_name(estimator: Any) -> str | None:
+    own = vars(estimator) if type(estimator).__module__.startswith("gramian.") else {}
+    return next((name for name in STRENGTHS if name in own), None)
+
+
+def shared_replies(
+    estimator: Any, strengths: list[Any], resources: Resources, patience: float = math.inf
+) -> SharedSVM | SharedRidge:
+    for way in (SharedSVM, SharedRidge):
+        if way.takes(estimator):
+            return way(estimator, strengths, resources, patience)
+    raise Unshareable
+
+
+@dataclass(frozen=True)
+class Chain:
+    """It pickles, so that it can run anywhere."""
+
+    #: With all parameters set but the strength. It may be a pipeline.
+    estimator: Any
+    #: From the smoothest model to the closest fit. A lone None stands for an estimator without one.
+    strengths: list[Any]
+    #: They share their `data`. Data alone asks to leave out each row in turn, as one fold.
+    folds: list[Fold] | Data
+    scoring: Scoring
+    on_train: bool
+    #: The most steps that an SVM may take for each row.
+    patience: float
+    #: scikit-learn's settings belong to the thread that made them.
+    config: dict[str, Any] = field(default_factory=get_config)
+
+    @property
+    def suits_a_thread(self) -> bool:
+        """Whether `share` leaves other threads free to run, and stops when asked."""
+        return SharedSVM.takes(last_step(self.estimator))
+
+    def run(self, resources: Resources) -> Trials:
+        return self.complete(self.share(resources), resources)
+
+    def share(self, resources: Resources) -> Trials:
+        """The trials that shared work can give. It leaves all errors for `complete` to meet."""
+        trials: Trials = {}
+        with config_context(**self.config), contextlib.suppress(Exception):
+            start, seconds = time.perf_counter(), 0.0
+            for reply in self._shared(resources):
+                seconds += time.perf_counter() - start
+                trials[reply.strength, reply.fold] = self._scored(reply)
+                resources.advance(1)
+                start = time.perf_counter()
+        return {key: replace(t, fit_time=seconds / len(trials)) for key, t in trials.items()}
+
+    def complete(self, trials: Trials, resources: Resources) -> Trials:
+        """Add the missing trials by ordinary fits, until the deadline."""
+        trials, name = dict(trials), strength_name(last_step(self.estimator))
+        with config_context(**self.config), contextlib.suppress(Overdue):
+            for fold in range(1 if isinstance(self.folds, Data) else len(self.folds)):
+                refitter = None
+                for place, strength in enumerate(self.strengths):
+                    if (place, fold) in trials:
+                        continue
+                    refitter = refitter or refits.Refitter(
+                        last_step(self.estimator), resources, self.patience
+                    )
+                    setting = {name: strength} if name else {}
+                    trials[place, fold] = self._refit(refitter, setting, fold, resources)
+        return trials
+
+    def _shared(self, resources: Resources) -> Iterator[Reply]:
+        model = last_step(self.estimator)
+        way = shared_replies(model, self.strengths, resources, self.patience)
+        if isinstance(self.folds, Data):
+            if model is self.estimator:
+                yield from way.each_row(self.folds, labels_only=self.scoring.is_accuracy)
+        elif self.scoring.reads_answers:
+            yield from way.folds(self.folds, self.on_train)
+
+    def _refit(
+        self, refitter: refits.Refitter, setting: dict[str, Any], fold: int, resources: Resources
+    ) -> Trial:
+        start = time.perf_counter()
+        try:
+            if isinstance(self.folds, Data):
+                last_step(whole := clone(self.estimator)).set_params(**setting)
+                reply = refits.each_row(whole, self.folds, METHODS, resources, self.patience)
+            else:
+                own, model = self.folds[fold], refitter.model.set_params(**setting)
+                reply = Reply(0, fold, refitter.fit(own.data.take(own.train, model)), model, model)
+                resources.advance(1)
+            seconds = time.perf_counter() - start
+            return replace(self._scored(reply), fit_time=seconds)
+        except Overdue:
+            raise
+        except Exception as error:
+            return Trial.failed(error, self.scoring)
+
+    def _scored(self, reply: Reply) -> Trial:
+        start, train = time.perf_counter(), None
+        if isinstance(self.folds, Data):
+            test = self.scoring(reply.test, self.folds)
+        else:
+            fold = self.folds[reply.fold]
+            test = self._score(reply.test, fold, fold.test)
+            train = self._score(reply.train, fold, fold.train) if self.on_train else None
+        return Trial(test, train, 0.0, time.perf_counter() - start, reply.converged)
+
+    def _score(self, model: Any, fold: Fold, rows: Indices) -> Any:
+        if isinstance(model, Answers):
+            return self.scoring(model, fold.data.beside(rows, rows))
+        if self.scoring.reads_answers or fold.head is None or fold.raw is None:
+            return self.scoring(model, fold.data.take(rows, model, fold.train))
+        # A user's function expects the whole pipeline, and the rows as they were given.
+        whole = Pipeline([*fold.head.steps, (self.estimator.steps[-1][0], model)])
+        raw, origins = fold.raw
+        return self.scoring(whole, raw.take(origins[rows], whole, origins[fold.train]))

@@ -1,0 +1,146 @@
+"""A C-SVC's or an ε-SVR's answers for all folds and values of C, from one kernel matrix."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from gramian._estimators import inputs
+from gramian._estimators.classifiers import SVC
+from gramian._estimators.named_kernels import is_plain_callable, is_precomputed, svm_kernel
+from gramian._estimators.parameters import check_parameters
+from gramian._estimators.regressors import SVR
+from gramian._estimators.tuning.folds import Data, Fold
+from gramian._estimators.tuning.resources import Resources
+from gramian._estimators.tuning.scoring import Answers, Reply
+from gramian._solvers.limits import Limits
+from gramian._training.held_out import Trainer
+from gramian._training.kernel_values import KernelValues, Unshareable
+from gramian._training.machine import class_scores, elected
+from gramian._training.svm import MAX_ROWS_TO_POLISH
+from gramian._types import Floats, Indices
+
+# Each pair of classes is a problem of its own here. With more pairs than this for each fold that
+# shares the work, a fit's batches of pairs are faster.
+MAX_PAIRS_PER_FOLD = 10
+# Where a fit would go on to the exact optimum, the tolerance is this much tighter.
+POLISH = 1e-3
+
+
+def scales_by_rows(estimator: Any) -> bool:
+    """Whether the kernel depends on the rows that it is fitted to."""
+    kernel, gamma = getattr(estimator, "kernel", None), getattr(estimator, "gamma", None)
+    is_scaled = isinstance(gamma, str) and gamma == "scale"
+    return is_scaled and isinstance(kernel, str) and kernel not in ("linear", "precomputed")
+
+
+class SharedSVM:
+    """Raises `Unshareable` or ValueError for what must be left to ordinary fits."""
+
+    @staticmethod
+    def takes(estimator: Any) -> bool:
+        return (
+            type(estimator) in (SVC, SVR)
+            and (estimator.max_iter, estimator.max_time) == (-1, None)
+            and not (type(estimator) is SVC and estimator._calibrates())
+        )
+
+    def __init__(
+        self, estimator: Any, strengths: Sequence[Any], resources: Resources, patience: float
+    ) -> None:
+        """`patience` limits a fit's steps, for each of its rows."""
+        self._model, self._resources, self._patience = clone(estimator), resources, patience
+        for self._model.C in strengths:
+            check_parameters(self._model)
+        self._strengths = [float(C) for C in strengths]
+        if math.inf in self._strengths:
+            raise Unshareable
+
+    def folds(self, folds: Sequence[Fold], on_train: bool) -> Iterator[Reply]:
+        used = np.unique(np.concatenate([rows for f in folds for rows in (f.train, f.test)]))
+        if is_precomputed(self._model) and folds[0].head is not None:
+            raise Unshareable
+        data = folds[0].data
+        points, labels, given = self._checked(data, used)
+        counts = [np.bincount(used.searchsorted(f.train), minlength=len(used)) for f in folds]
+        weights = given * np.array(counts)
+        if not weights.any(axis=1).all():
+            raise Unshareable
+        trainer = self._trainer(points, labels, weights[0])
+        if self._classes is not None:
+            if math.comb(len(self._classes), 2) > MAX_PAIRS_PER_FOLD * len(folds):
+                raise Unshareable
+            weights = np.array([self._with_class_weights(labels, row) for row in weights])
+        sides = [[used.searchsorted(rows) for rows in (fold.test, fold.train)] for fold in folds]
+        for place, held_out in enumerate(trainer.folds(weights, self._strengths)):
+            for number, values in enumerate(held_out.values):
+                answers = [self._answers(values[rows]) for rows in sides[number][: 1 + on_train]]
+                yield Reply(place, number, bool(held_out.converged[number]), *answers)
+
+    def each_row(self, data: Data, labels_only: bool) -> Iterator[Reply]:
+        points, labels, weights = self._checked(data, np.arange(len(data)))
+        if scales_by_rows(self._model) or np.count_nonzero(weights) < 2:
+            raise Unshareable
+        trainer, balanced = self._trainer(points, labels, weights), False
+        if self._classes is not None:
+            if np.bincount(labels[weights > 0], minlength=len(self._classes)).min() < 2:
+                raise Unshareable
+            if not (balanced := self._model.class_weight == "balanced"):
+                weights = self._with_class_weights(labels, weights)
+            labels_only &= not self._model.break_ties
+        chain = trainer.each_row(weights, self._strengths, balanced, labels_only)
+        for place, held_out in enumerate(chain):
+            yield Reply(place, 0, bool(held_out.converged[0]), self._answers(held_out.values[0]))
+
+    def _checked(self, data: Data, rows: Indices) -> tuple[Any, Any, Floats]:
+        if data.fit_params.keys() - {"sample_weight"}:
+            raise Unshareable
+        if len(rows) < len(data):
+            data = data.take(rows, self._model)
+        points = self._model._training_points(data.X)
+        weights = inputs.checked_weights(data.fit_params.get("sample_weight"), len(rows))
+        target, *_ = self._model._target(data.y, np.ones(len(rows)))
+        self._classes = getattr(self._model, "classes_", None)
+        if self._classes is not None and len(self._classes) != len(np.unique(data.y)):
+            raise Unshareable
+        return points, target, weights
+
+    def _with_class_weights(self, labels: Indices, weights: Floats) -> Floats:
+        totals = np.bincount(labels, weights).astype(float)
+        if not totals.all():
+            raise Unshareable
+        return np.asarray(weights * self._model._class_weights(self._classes, totals)[labels])
+
+    def _trainer(self, points: Any, y: Any, weights: Floats) -> Trainer:
+        """`weights` are those of a fit, for a kernel that depends on its rows."""
+        model, resources, source = self._model, self._resources, points
+        if not (is_precomputed(model) or is_plain_callable(model)):
+            kernel = svm_kernel(model, points, weights)
+            if kernel._is_indefinite():
+                raise Unshareable
+            source = kernel._bind(points, points)
+        room, exact = resources.room(model), model.precision == "double"
+        rows = np.count_nonzero(weights)
+        return Trainer(
+            KernelValues.of(source, resources.workers, room, resources.deadline, exact),
+            y,
+            float(model.epsilon) if self._classes is None else None,
+            model.tol
+            * (POLISH if rows <= MAX_ROWS_TO_POLISH and self._patience == math.inf else 1),
+            Limits(int(min(Limits.max_steps, self._patience * rows)), resources.deadline),
+        )
+
+    def _answers(self, values: Floats) -> Answers:
+        model, classes = self._model, self._classes
+        if classes is None:
+            return Answers(model, {"predict": values[:, 0]}, None)
+        if len(classes) == 2:
+            chosen, scores = (values[:, 0] <= 0).astype(np.int64), -values[:, 0]
+        elif model.decision_function_shape == "ovo":
+            chosen, scores = elected(values, len(classes)), values
+        else:
+            scores = class_scores(values, len(classes))
+            chosen = scores.argmax(axis=1) if model.break_ties else elected(values, len(classes))
+        return Answers(model, {"predict": classes[chosen], "decision_function": scores}, classes)
