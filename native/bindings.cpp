@@ -10,9 +10,9 @@
 #include <stdexcept>
 
 #include "descent.hpp"
+#include "products.hpp"
 #include "select.hpp"
 #include "smo.hpp"
-#include "tiles.hpp"
 
 namespace nb = nanobind;
 
@@ -102,7 +102,7 @@ Variables checked(Doubles score, Doubles beta, Doubles lower, Doubles upper) {
 template <class T>
 void store(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
            Indices columns, const Given<T>& given, std::optional<Array2<T>> out,
-           std::optional<Array2<T>> transposed, Indices slots) {
+           std::optional<Array2<T>> transposed, Indices slots, Crew* crew) {
   const Request<T> request = checked<T>(program, left, rows, right, columns, given);
   Matrix<T> direct{}, mirrored{};
   if (out) direct = checked(*out, rows.size(), columns.size());
@@ -111,28 +111,50 @@ void store(const Program& program, const Tables<T>& left, Indices rows, const Ta
     require_size(checked(slots, transposed->shape(0)).size, columns);
   }
   nb::gil_scoped_release unlocked;
-  store_tiles(request, direct, mirrored, slots.data());
+  store_tiles(request, direct, mirrored, slots.data(), crew);
+}
+
+template <class T>
+void store_square(const Program& program, const Tables<T>& tables, Indices rows,
+                  Array2<T> out, Index begin, Index end, Index height, Crew* crew) {
+  const Request<T> request = checked<T>(program, tables, rows, tables, rows, {});
+  const auto square = checked(out, rows.size(), rows.size());
+  require(0 <= begin && end <= request.rows.size, "an index is out of range");
+  nb::gil_scoped_release unlocked;
+  store_mirrored(request, square, {begin, end}, height, crew);
 }
 
 template <class T>
 void product(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
              Indices columns, const Given<T>& given, Array2<const double> weights,
-             Array2<double> sums) {
+             Array2<double> sums, Crew* crew) {
   const Request<T> request = checked<T>(program, left, rows, right, columns, given);
   const size_t outputs = weights.shape(0);
   const auto in = checked(weights, outputs, columns.size());
   const auto out = checked(sums, rows.size(), outputs);
   nb::gil_scoped_release unlocked;
-  sum_tiles(request, in, outputs, out);
+  sum_tiles(request, {in, out, Index(outputs)}, crew);
 }
 
 template <class T>
-void stored_product(Array2<const T> stored, Indices rows, Doubles weights, Array<double> sums) {
+void two_way_product(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
+             Indices columns, const Given<T>& given, Array2<const double> weights,
+             Array2<double> sums, Array2<const double> back_weights, Array2<double> back_sums) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns, given);
+  const Index outputs = weights.shape(0), height = rows.size(), width = columns.size();
+  const Weighing forward{checked(weights, outputs, width), checked(sums, height, outputs), outputs};
+  const Weighing back{checked(back_weights, outputs, height), checked(back_sums, outputs, width), outputs};
+  nb::gil_scoped_release unlocked;
+  sum_tiles_both_ways(request, forward, back);
+}
+
+template <class T>
+void stored_product(Array2<const T> stored, Indices rows, Doubles weights, Array<double> sums, Crew* crew) {
   const auto matrix = checked(stored, stored.shape(0), sums.size());
   const Span span = checked(rows, stored.shape(0));
   require_size(rows.size(), weights);
   nb::gil_scoped_release unlocked;
-  sum_rows(matrix, span, weights.data(), sums.size(), sums.data());
+  sum_rows(matrix, span, weights.data(), sums.size(), sums.data(), crew);
 }
 
 template <class T>
@@ -199,22 +221,26 @@ void squared_norms(Array<const T> values, Indices starts, Array<double> norms) {
   }
 }
 
-// A converted copy would swallow the results, so no argument is converted.
-template <class... Args, size_t... Place>
-void define(nb::module_& module, const char* name, void (*function)(Args...),
-            std::index_sequence<Place...>) {
-  module.def(name, function, (void(Place), nb::arg().noconvert())...);
+// A converted copy would swallow the results, so no argument is converted. The crew is optional.
+template <class Arg>
+auto argument() {
+  if constexpr (std::is_same_v<Arg, Crew*>)
+    return nb::arg().none() = nb::none();
+  else
+    return nb::arg().noconvert();
 }
 
 template <class... Args>
 void define(nb::module_& module, const char* name, void (*function)(Args...)) {
-  define(module, name, function, std::index_sequence_for<Args...>{});
+  module.def(name, function, argument<Args>()...);
 }
 
 template <class T>
 void define_typed(nb::module_& module) {
   define(module, "store", store<T>);
+  define(module, "store_square", store_square<T>);
   define(module, "product", product<T>);
+  define(module, "two_way_product", two_way_product<T>);
   define(module, "stored_product", stored_product<T>);
   define(module, "smo", smo<T>);
   define(module, "squared_norms", squared_norms<T>);
@@ -269,6 +295,12 @@ std::vector<const char*> supported() {
 #define GRAMIAN_DEFINE_MODULE(name) NB_MODULE(name, module)
 GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
   using namespace gramian;
+  nb::class_<Crew>(module, "Crew")
+      .def(nb::init<>())
+      .def("__len__", &Crew::size)
+      .def("enlist", &Crew::enlist)
+      .def("dismiss", &Crew::dismiss)
+      .def("serve", &Crew::serve, nb::call_guard<nb::gil_scoped_release>());
   define_typed<float>(module);
   define_typed<double>(module);
   define(module, "compress", compress);

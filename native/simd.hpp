@@ -1,6 +1,7 @@
 // Vectors as wide as the instruction set that this file is compiled for, and arithmetic on them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -25,9 +26,21 @@ constexpr int kVectorBytes = 16;
 
 using Index = int64_t;
 
+struct Range {
+  Index begin, end;
+};
+
+// Rows that lie `stride` elements apart.
 template <class T>
+struct Matrix {
+  T* data;
+  Index stride;
+  T* operator[](Index row) const { return data + row * stride; }
+};
+
+template <class T, int Bytes = kVectorBytes>
 struct VectorOf {
-  typedef T type __attribute__((vector_size(kVectorBytes)));
+  typedef T type __attribute__((vector_size(Bytes)));
 };
 template <class T>
 using Vec = typename VectorOf<T>::type;
@@ -106,6 +119,26 @@ inline double total(Vec<T> v) {
   double halves[2] = {sums[0], sums[1]};
   for (int lane = 2; lane < kLanes<double>; ++lane) halves[lane % 2] += sums[lane];
   return halves[0] + halves[1];
+}
+
+// to[c][r] = from[r][c], for a square whose rows are 16 bytes long.
+template <class T>
+inline void transpose_square(const T* from, Index stride, T* const* to, Index offset) {
+  using Row = typename VectorOf<T, 16>::type;
+  constexpr int side = 16 / sizeof(T);
+  Row rows[side];
+  for (int r = 0; r < side; ++r) std::memcpy(&rows[r], from + r * stride, 16);
+  if constexpr (side == 4) {
+    const auto low = [](Row a, Row b) { return Row{a[0], b[0], a[1], b[1]}; };
+    const auto high = [](Row a, Row b) { return Row{a[2], b[2], a[3], b[3]}; };
+    const Row a = low(rows[0], rows[2]), b = low(rows[1], rows[3]);
+    const Row c = high(rows[0], rows[2]), d = high(rows[1], rows[3]);
+    rows[0] = low(a, b), rows[1] = high(a, b), rows[2] = low(c, d), rows[3] = high(c, d);
+  } else {
+    const Row a = rows[0], b = rows[1];
+    rows[0] = Row{a[0], b[0]}, rows[1] = Row{a[1], b[1]};
+  }
+  for (int c = 0; c < side; ++c) std::memcpy(to[c] + offset, &rows[c], 16);
 }
 
 // Chebyshev interpolants of (2^x - 1) / x on [-1/2, 1/2], highest power first. The relative

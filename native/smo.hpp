@@ -6,7 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "tiles.hpp"
+#include "simd.hpp"
 
 namespace gramian {
 

@@ -1,10 +1,12 @@
-// Runs a kernel's program on each tile of K, and stores or sums the tile while it is in cache.
+// Runs a kernel's program on each tile of K, and hands the tile on while it is in cache.
 #pragma once
 
 #include <cmath>
+#include <variant>
 #include <vector>
 
 #include "geometry.hpp"
+#include "sparse.hpp"
 
 namespace gramian {
 
@@ -33,14 +35,6 @@ struct Instruction {
   double a, b;
 };
 
-// Rows that lie `stride` elements apart.
-template <class T>
-struct Matrix {
-  T* data;
-  Index stride;
-  T* operator[](Index row) const { return data + row * stride; }
-};
-
 // K[rows, columns]. The last instruction's target holds the kernel's values.
 template <class T>
 struct Request {
@@ -66,23 +60,23 @@ class Interpreter {
     for (const Instruction& step : request.program)
       registers = std::max(registers, step.target + 1);
     registers_ = Buffer<T>(registers * kTileRows * kTileColumns);
+    norms_ = Buffer<T>(request.right.size() * kTileColumns);
     for (const Table<T>& table : request.right) {
       const auto needs_zeros = [number = int(panels_.size())](const Instruction& step) {
         return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
       };
-      panels_.emplace_back(
-          table, std::none_of(request.program.begin(), request.program.end(), needs_zeros));
+      const bool dots_only = std::none_of(request.program.begin(), request.program.end(), needs_zeros);
+      panels_.push_back(table.starts ? Panels(SparsePanels<T>(table, dots_only)) : Panels(DensePanels<T>(table)));
     }
   }
 
   template <class Sink>
-  void for_each_tile(Sink sink) {
-    const Span &rows = request_.rows, &columns = request_.columns;
-    for (column_ = 0; column_ < columns.size; column_ += kTileColumns) {
-      width_ = std::min(kTileColumns, columns.size - column_);
-      for (Panels<T>& panels : panels_) panels.pack({columns.ids + column_, width_});
-      for (row_ = 0; row_ < rows.size; row_ += kTileRows) {
-        rows_ = {rows.ids + row_, std::min(kTileRows, rows.size - row_)};
+  void for_each_tile(Range rows, Range columns, Sink sink) {
+    for (column_ = columns.begin; column_ < columns.end; column_ += kTileColumns) {
+      width_ = std::min(kTileColumns, columns.end - column_);
+      pack(request_.columns.part(column_, column_ + width_));
+      for (row_ = rows.begin; row_ < rows.end; row_ += kTileRows) {
+        rows_ = request_.rows.part(row_, std::min(row_ + kTileRows, rows.end));
         for (const Instruction& step : request_.program) run(step);
         sink(Tile<T>{tile(request_.program.back().target), row_, column_, rows_.size, width_});
       }
@@ -90,12 +84,21 @@ class Interpreter {
   }
 
  private:
-  static constexpr int kGroup = Panels<T>::kPatchVectors;
+  static constexpr int kGroup = kPatchVectors;
+  using Panels = std::variant<DensePanels<T>, SparsePanels<T>>;
   using V = Vec<T>;
   using Group = V[kGroup];
   static constexpr double kLog2E = 1.4426950408889634;
 
   T* tile(int name) const { return &registers_[name * kTileRows * kTileColumns]; }
+
+  void pack(Span columns) {
+    for (size_t t = 0; t < panels_.size(); ++t) {
+      std::visit([&](auto& panels) { panels.pack(columns); }, panels_[t]);
+      for (Index c = 0; c < kTileColumns; ++c)
+        norms_[t * kTileColumns + c] = request_.right[t].squared_norms[columns[c]];
+    }
+  }
 
   void run(const Instruction& step) {
     const T a = T(step.a), b = T(step.b);
@@ -119,7 +122,8 @@ class Interpreter {
 
   template <class Term>
   void geometry(const Instruction& step) {
-    panels_[step.table].template sum<Term>(request_.left[step.table], rows_, tile(step.target));
+    const Table<T>& left = request_.left[step.table];
+    std::visit([&](auto& panels) { panels.template sum<Term>(left, rows_, tile(step.target)); }, panels_[step.table]);
   }
 
   // Calls f on a few vectors of each operand at a time. It leaves its results in the first.
@@ -174,7 +178,7 @@ class Interpreter {
   }
 
   void expand_distance(const Instruction& step) {
-    const T *dots = tile(step.first), *right = panels_[step.table].squared_norms();
+    const T *dots = tile(step.first), *right = &norms_[step.table * kTileColumns];
     T* target = tile(step.target);
     const Index height = rows_.size, width = width_;
     for (Index r = 0; r < height; ++r) {
@@ -193,67 +197,10 @@ class Interpreter {
   }
 
   const Request<T>& request_;
-  std::vector<Panels<T>> panels_;
-  Buffer<T> registers_;
+  std::vector<Panels> panels_;
+  Buffer<T> registers_, norms_;
   Span rows_{};
   Index row_ = 0, column_ = 0, width_ = 0;
 };
-
-// out[r][c] = transposed[slots[c]][r] = K[r, c], for whichever of the two is given.
-template <class T>
-void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
-                 const Index* slots) {
-  Interpreter<T>(request).for_each_tile([=](const Tile<T> tile) {
-    if (out.data)
-      for (Index r = 0; r < tile.height; ++r)
-        std::copy_n(tile[r], tile.width, out[tile.row + r] + tile.column);
-    if (transposed.data)
-      for (Index c = 0; c < tile.width; ++c) {
-        T* line = transposed[slots[tile.column + c]] + tile.row;
-        // Too many lines are written at once for the processor to foresee.
-        for (Index r = 0; r < kTileRows; r += 64 / sizeof(T))
-          __builtin_prefetch(line + tile.height + r + 64 / sizeof(T), 1);
-        for (Index r = 0; r < tile.height; ++r) line[r] = tile[r][c];
-      }
-  });
-}
-
-// sums[r][t] += sum over c of K[r, c] * weights[t][c]. Short sums are in T, and long ones in
-// float64. A row's result depends on no other row.
-template <class T>
-void sum_tiles(const Request<T>& request, Matrix<const double> weights, Index outputs,
-               Matrix<double> sums) {
-  constexpr int kParts = Panels<T>::kPatchVectors;
-  Buffer<T> padded(outputs * kTileColumns);
-  Interpreter<T>(request).for_each_tile([&](const Tile<T> tile) {
-    for (Index t = 0; t < outputs; ++t) {
-      T* weight = &padded[t * kTileColumns];
-      if (tile.row == 0)
-        for (Index c = 0; c < round_up(tile.width, kParts * kLanes<T>); ++c)
-          weight[c] = c < tile.width ? T(weights[t][tile.column + c]) : 0;
-      for (Index r = 0; r < tile.height; ++r) {
-        Vec<T> parts[kParts] = {};
-        for (Index c = 0; c < tile.width; c += kParts * kLanes<T>)
-          for (int n = 0; n < kParts; ++n)
-            parts[n] += load(tile[r] + c + n * kLanes<T>) * load(weight + c + n * kLanes<T>);
-        sums[tile.row + r][t] += total<T>((parts[0] + parts[1]) + (parts[2] + parts[3]));
-      }
-    }
-  });
-}
-
-// sums[i] += sum over r of weights[r] * stored[rows[r]][i], four rows to each pass over the sums.
-template <class T>
-void sum_rows(Matrix<const T> stored, Span rows, const double* weights, Index n,
-              double* __restrict sums) {
-  for (Index r = 0; r < rows.size; r += 4) {
-    const T *a = stored[rows[r]], *b = stored[rows[r + 1]], *c = stored[rows[r + 2]],
-            *d = stored[rows[r + 3]];
-    double w[4] = {};
-    std::copy_n(weights + r, std::min<Index>(4, rows.size - r), w);
-    for (Index i = 0; i < n; ++i)
-      sums[i] += (w[0] * a[i] + w[1] * b[i]) + (w[2] * c[i] + w[3] * d[i]);
-  }
-}
 
 }  // namespace gramian

@@ -12,6 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from gramian._native import native
+from gramian._native.loops import Crew
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -39,6 +42,10 @@ class Workers:
         self._cancelled = False
         self._lock = threading.Lock()
         self._busy = 1
+        self._crew = native.Crew()
+
+    def __del__(self) -> None:
+        self._crew.dismiss()
 
     @functools.cached_property
     def threads(self) -> int:
@@ -90,8 +97,21 @@ class Workers:
         parts = 1
         if work > LEAST_WORK_TO_SHARE:
             parts = self.threads * math.ceil(work / self.threads / MOST_WORK_PER_TASK)
-        step = max(1, math.ceil(count / parts))
-        self.map(task, [slice(at, min(at + step, count)) for at in range(0, count, step)], deadline)
+        self.map(task, _slices(count, parts), deadline)
+
+    def share(
+        self,
+        task: Callable[[slice, Crew], object],
+        count: int,
+        work: float,
+        deadline: float = math.inf,
+    ) -> None:
+        """As `split`, for a task that is one native call: idle threads join it as its crew."""
+        crew = self._muster(int(work / LEAST_WORK_TO_SHARE))
+        parts = math.ceil(work / (1 + len(crew)) / MOST_WORK_PER_TASK)
+        for part in _slices(count, parts):
+            self.check(deadline)
+            task(part, crew)
 
     def check(self, deadline: float = math.inf) -> None:
         """Leave the present task if another has failed, or if the deadline has passed."""
@@ -106,11 +126,28 @@ class Workers:
         with self._lock:
             granted = max(0, min(wanted, self.threads - self._busy))
             self._busy += granted
+            if granted and len(self._crew):
+                self._crew.dismiss()
+                self._crew = native.Crew()
         return granted
+
+    def _muster(self, wanted: int) -> Crew:
+        """A crew holds no places, and gives way to whichever `map` comes next."""
+        if wanted > len(self._crew):
+            with self._lock:
+                for _ in range(min(wanted, self.threads - self._busy) - len(self._crew)):
+                    self._crew.enlist()
+                    _pool().submit(self._crew.serve)
+        return self._crew
 
     def _count_busy(self, change: int) -> None:
         with self._lock:
             self._busy += change
+
+
+def _slices(count: int, parts: int) -> list[slice]:
+    step = max(1, math.ceil(count / max(1, parts)))
+    return [slice(at, min(at + step, count)) for at in range(0, count, step)]
 
 
 class _Blas:

@@ -31,7 +31,24 @@ class Instruction(NamedTuple):
     b: float
 
 
+class Crew(Protocol):
+    """Threads that stay awake to share native calls. Its length counts them."""
+
+    def __len__(self) -> int: ...
+
+    def enlist(self) -> None:
+        """Count a thread that is about to call `serve`."""
+
+    def serve(self) -> None:
+        """Help with each call that is given this crew, until dismissed or idle for 20 ms."""
+
+    def dismiss(self) -> None:
+        """Send all threads away, for good."""
+
+
 class Loops(Protocol):
+    Crew: type[Crew]
+
     def supported(self) -> list[str]:
         """The instruction sets that this processor can run, slowest first."""
 
@@ -46,11 +63,29 @@ class Loops(Protocol):
         out: Values | None,
         transposed: Values | None,
         slots: Indices,
+        crew: Crew | None = None,
         /,
     ) -> None:
         """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`.
 
         `given` holds the parts of the kernel that Python computes, for these rows and columns.
+        """
+
+    def store_square(
+        self,
+        program: Sequence[Instruction],
+        tables: Sequence[Table],
+        rows: Indices,
+        out: Values,
+        begin: int,
+        end: int,
+        height: int,
+        crew: Crew | None = None,
+        /,
+    ) -> None:
+        """Write columns `begin` to `end` of K[rows, rows], and their mirror image.
+
+        Each column goes down to the diagonal, or to `height` if that comes first.
         """
 
     def product(
@@ -63,12 +98,29 @@ class Loops(Protocol):
         given: Sequence[Values],
         weights: Floats,
         sums: Floats,
+        crew: Crew | None = None,
         /,
     ) -> None:
         """Add K[rows, columns] @ weights.T to `sums`."""
 
+    def two_way_product(
+        self,
+        program: Sequence[Instruction],
+        left: Sequence[Table],
+        rows: Indices,
+        right: Sequence[Table],
+        columns: Indices,
+        given: Sequence[Values],
+        weights: Floats,
+        sums: Floats,
+        back_weights: Floats,
+        back_sums: Floats,
+        /,
+    ) -> None:
+        """As `product`, and in the same pass add back_weights @ K[rows, columns] to `back_sums`."""
+
     def stored_product(
-        self, stored: Values, rows: Indices, weights: Floats, sums: Floats, /
+        self, stored: Values, rows: Indices, weights: Floats, sums: Floats, crew: Crew | None = None, /
     ) -> None:
         """Add weights @ stored[rows] to `sums`."""
 
