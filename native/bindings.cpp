@@ -115,8 +115,8 @@ void store(const Program& program, const Tables<T>& left, Indices rows, const Ta
 }
 
 template <class T>
-void store_square(const Program& program, const Tables<T>& tables, Indices rows,
-                  Array2<T> out, Index begin, Index end, Index height, Crew* crew) {
+void store_square(const Program& program, const Tables<T>& tables, Indices rows, Array2<T> out,
+                  Index begin, Index end, Index height, Crew* crew) {
   const Request<T> request = checked<T>(program, tables, rows, tables, rows, {});
   const auto square = checked(out, rows.size(), rows.size());
   require(0 <= begin && end <= request.rows.size, "an index is out of range");
@@ -137,19 +137,22 @@ void product(const Program& program, const Tables<T>& left, Indices rows, const 
 }
 
 template <class T>
-void two_way_product(const Program& program, const Tables<T>& left, Indices rows, const Tables<T>& right,
-             Indices columns, const Given<T>& given, Array2<const double> weights,
-             Array2<double> sums, Array2<const double> back_weights, Array2<double> back_sums) {
+void two_way_product(const Program& program, const Tables<T>& left, Indices rows,
+                     const Tables<T>& right, Indices columns, const Given<T>& given,
+                     Array2<const double> weights, Array2<double> sums,
+                     Array2<const double> back_weights, Array2<double> back_sums) {
   const Request<T> request = checked<T>(program, left, rows, right, columns, given);
   const Index outputs = weights.shape(0), height = rows.size(), width = columns.size();
   const Weighing forward{checked(weights, outputs, width), checked(sums, height, outputs), outputs};
-  const Weighing back{checked(back_weights, outputs, height), checked(back_sums, outputs, width), outputs};
+  const Weighing back{checked(back_weights, outputs, height), checked(back_sums, outputs, width),
+                      outputs};
   nb::gil_scoped_release unlocked;
   sum_tiles_both_ways(request, forward, back);
 }
 
 template <class T>
-void stored_product(Array2<const T> stored, Indices rows, Doubles weights, Array<double> sums, Crew* crew) {
+void stored_product(Array2<const T> stored, Indices rows, Doubles weights, Array<double> sums,
+                    Crew* crew) {
   const auto matrix = checked(stored, stored.shape(0), sums.size());
   const Span span = checked(rows, stored.shape(0));
   require_size(rows.size(), weights);
@@ -174,7 +177,7 @@ void smo(Array2<const T> block, Indices rows, Indices edges, int sums, Doubles l
   Index capacity = 0;
   for (Index p = 0; p < problems; ++p)
     capacity = std::max(capacity, edge[(p + 1) * groups] - edge[p * groups]);
-  Smo<T> solver(matrix, capacity);
+  Smo<T> solver(matrix, block.shape(0), capacity);
   for (Index p = 0; p < problems; ++p) {
     const Index at = edge[p * groups], size = edge[(p + 1) * groups] - at;
     if (size == 0) continue;
@@ -255,6 +258,13 @@ void choose(Doubles score, Doubles beta, Doubles lower, Doubles upper, Index cou
   choose_violators(variables, count, chosen.data());
 }
 
+void urges(Doubles score, Doubles beta, Doubles lower, Doubles upper, Array<double> out,
+           bool fixed) {
+  const Variables variables = checked(score, beta, lower, upper);
+  require_size(score.size(), out);
+  write_urges(variables, fixed ? level(variables) : 0, out.data());
+}
+
 void descend(Doubles values, Array<const int32_t> rows, Indices starts, Doubles shifts,
              Doubles squared_norms, Indices order, double alpha, bool positive,
              Array2<double> trail, Array<double> residual) {
@@ -306,8 +316,10 @@ GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
   define(module, "compress", compress);
   define(module, "descend", descend);
   define(module, "choose_violators", choose);
+  define(module, "urges", urges);
   module.def("extremes", [](Doubles score, Doubles beta, Doubles lower, Doubles upper) {
     return extremes(checked(score, beta, lower, upper));
   });
   module.def("supported", supported);
+  module.attr("LANES") = kLanes<float>;
 }

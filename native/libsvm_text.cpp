@@ -3,12 +3,13 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <memory>
 #include <string_view>
 #include <vector>
+
+#include "from_chars.hpp"
 
 namespace nb = nanobind;
 
@@ -86,7 +87,7 @@ class Parser {
   template <class T>
   std::errc read(T& number) {
     if (end_ - at_ > 1 && at_[0] == '+' && at_[1] != '-') ++at_;  // from_chars takes no plus.
-    const auto [stop, error] = std::from_chars(at_, end_, number);
+    const auto [stop, error] = gramian::from_chars(at_, end_, number);
     at_ = stop;
     return error;
   }

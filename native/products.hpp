@@ -36,7 +36,8 @@ void transpose_tile(const Tile<T>& tile, LineOf line_of) {
     for (Index n = 0; n < width; ++n) {
       lines[n] = line_of(tile.column + c + n) + tile.row;
       // Too many lines are written at once for the processor to foresee.
-      for (Index r = 0; r < kTileRows; r += line) __builtin_prefetch(lines[n] + tile.height + r + line, 1);
+      for (Index r = 0; r < kTileRows; r += line)
+        __builtin_prefetch(lines[n] + tile.height + r + line, 1);
     }
     Index r = 0;
     for (; width == side && r + side <= tile.height; r += side)
@@ -48,8 +49,8 @@ void transpose_tile(const Tile<T>& tile, LineOf line_of) {
 
 // out[r][c] = transposed[slots[c]][r] = K[r, c], for whichever of the two is given.
 template <class T>
-void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
-                 const Index* slots, Crew* crew) {
+void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed, const Index* slots,
+                 Crew* crew) {
   share_rows(request, crew, [&](Interpreter<T>& interpreter, Range rows) {
     interpreter.for_each_tile(rows, {0, request.columns.size}, [&](const Tile<T>& tile) {
       if (out.data) copy_tile(tile, out);
@@ -60,7 +61,8 @@ void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
 
 // Fills these columns of a symmetric matrix, down to the diagonal or to `height`, and their mirror.
 template <class T>
-void store_mirrored(const Request<T>& request, Matrix<T> out, Range columns, Index height, Crew* crew) {
+void store_mirrored(const Request<T>& request, Matrix<T> out, Range columns, Index height,
+                    Crew* crew) {
   const Index strips = (columns.end - columns.begin + kTileColumns - 1) / kTileColumns;
   share(crew, strips, [&](Parts& parts) {
     Interpreter<T> interpreter(request);
@@ -126,7 +128,8 @@ void add_column_sums(const Tile<T>& tile, const Weighing& w) {
     for (Index c = 0; c < tile.width; c += kPatchColumns<T>) {
       Vec<T> parts[kPatchVectors] = {};
       for (Index r = 0; r < tile.height; ++r)
-        for (int n = 0; n < kPatchVectors; ++n) parts[n] += weights[r] * load(tile[r] + c + n * kLanes<T>);
+        for (int n = 0; n < kPatchVectors; ++n)
+          parts[n] += weights[r] * load(tile[r] + c + n * kLanes<T>);
       for (int n = 0; n < kPatchVectors; ++n) store(sums + c + n * kLanes<T>, parts[n]);
     }
     double* out = w.sums[t] + tile.column;
@@ -146,20 +149,22 @@ void sum_tiles_both_ways(const Request<T>& request, const Weighing& forward, con
   RowSums<T> add_row_sums(forward);
   Interpreter<T>(request).for_each_tile({0, request.rows.size}, {0, request.columns.size},
                                         [&](const Tile<T>& tile) {
-    add_row_sums(tile);
-    add_column_sums(tile, back);
-  });
+                                          add_row_sums(tile);
+                                          add_column_sums(tile, back);
+                                        });
 }
 
 // sums[i] += sum over r of weights[r] * stored[rows[r]][i], four rows to each pass over the sums.
 template <class T>
-void sum_rows(Matrix<const T> stored, Span rows, const double* weights, Index n, double* sums, Crew* crew) {
+void sum_rows(Matrix<const T> stored, Span rows, const double* weights, Index n, double* sums,
+              Crew* crew) {
   const Runs runs(n, n, 64, crew);
   share(crew, runs.size(), [&](Parts& parts) {
     double* __restrict out = sums;
     for (Index run; parts.take(run);)
       for (Index r = 0; r < rows.size; r += 4) {
-        const T *a = stored[rows[r]], *b = stored[rows[r + 1]], *c = stored[rows[r + 2]], *d = stored[rows[r + 3]];
+        const T *a = stored[rows[r]], *b = stored[rows[r + 1]], *c = stored[rows[r + 2]],
+                *d = stored[rows[r + 3]];
         double w[4] = {};
         std::copy_n(weights + r, std::min<Index>(4, rows.size - r), w);
         for (auto [i, end] = runs[run]; i < end; ++i)

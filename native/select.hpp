@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "simd.hpp"
@@ -11,7 +12,9 @@ namespace gramian {
 // Keeps the `count` highest of the values offered to it. Of equal values the earliest win.
 class Highest {
  public:
-  explicit Highest(Index count) : count_(count) { entries_.reserve(2 * count); }
+  explicit Highest(Index count, double threshold = kNone) : count_(count), threshold_(threshold) {
+    entries_.reserve(2 * count);
+  }
 
   // Values up to this one would be dropped.
   double threshold() const { return threshold_; }
@@ -22,22 +25,32 @@ class Highest {
     if (Index(entries_.size()) == 2 * count_) prune();
   }
 
-  // Writes the indices that were kept, and returns how many there are.
-  Index write(Index* out) {
-    if (Index(entries_.size()) > count_) prune();
-    for (const auto& entry : entries_) *out++ = entry.second;
-    return entries_.size();
+  bool may_have_missed() const { return Index(entries_.size()) < count_ && threshold_ > kNone; }
+
+  // A threshold that all the kept values pass.
+  double just_under_last() {
+    prune();
+    return std::nextafter(threshold_, kNone);
+  }
+
+  void mark(bool* chosen) {
+    prune();
+    for (const auto& entry : entries_) chosen[entry.second] = true;
   }
 
  private:
+  // Finite, so that subtracting it from an infinite score leaves no NaN.
+  static constexpr double kNone = std::numeric_limits<double>::lowest();
+
   void prune() {
+    if (Index(entries_.size()) < count_) return;
     std::nth_element(entries_.begin(), entries_.begin() + count_ - 1, entries_.end());
     entries_.resize(count_);
     threshold_ = -entries_.back().first;
   }
 
   Index count_;
-  double threshold_ = -kInfinity<double>;
+  double threshold_;
   std::vector<std::pair<double, Index>> entries_;
 };
 
@@ -62,37 +75,64 @@ inline std::pair<double, double> extremes(const Variables& v) {
     tops = larger(v.rising_from(i), tops);
     bottoms = smaller(v.falling_from(i), bottoms);
   }
-  double top = tops[0], bottom = bottoms[0];
-  for (int lane = 1; lane < kLanes<double>; ++lane)
-    top = larger(tops[lane], top), bottom = smaller(bottoms[lane], bottom);
+  double top = highest<double>(tops), bottom = lowest<double>(bottoms);
   for (; i < v.size; ++i) top = larger(v.rising(i), top), bottom = smaller(v.falling(i), bottom);
   return {top, bottom};
 }
 
-// Among the variables not yet chosen, chooses the `count` with the highest scores that can rise,
-// and the `count` with the lowest that can fall.
-inline void choose_violators(const Variables& v, Index count, bool* chosen) {
-  Highest rising(count), falling(count);
-  const auto offer = [&](Index i) {
+// The mean score of the free variables or, without any, the middle of the extremes.
+inline double level(const Variables& v) {
+  double sum = 0, count = 0;
+  for (Index i = 0; i < v.size; ++i) {
+    const double is_free = (v.lower[i] < v.beta[i]) & (v.beta[i] < v.upper[i]);
+    sum += is_free * v.score[i], count += is_free;
+  }
+  if (count) return sum / count;
+  const auto [top, bottom] = extremes(v);
+  return std::isfinite(top + bottom) ? (top + bottom) / 2 : 0;
+}
+
+inline void write_urges(const Variables& v, double level, double* urges) {
+  Index i = 0;
+  for (; i + kLanes<double> <= v.size; i += kLanes<double>)
+    store(urges + i, larger(v.rising_from(i) - level, level - v.falling_from(i)));
+  for (; i < v.size; ++i) urges[i] = larger(v.rising(i) - level, level - v.falling(i));
+}
+
+// Offers each variable not yet chosen, from every `stride`th vector of them.
+inline void offer(const Variables& v, const bool* chosen, Index stride, Highest& rising,
+                  Highest& falling) {
+  const auto offer_one = [&](Index i) {
     if (chosen[i]) return;
     rising.offer(v.rising(i), i);
     falling.offer(-v.falling(i), i);
   };
   Index i = 0;
-  for (; i + kLanes<double> <= v.size; i += kLanes<double>) {
-    const auto wanted =
-        (v.rising_from(i) > rising.threshold()) | (v.falling_from(i) < -falling.threshold());
-    Index any = 0;
-    for (int lane = 0; lane < kLanes<double>; ++lane) any |= wanted[lane];
-    for (int lane = 0; any && lane < kLanes<double>; ++lane)
-      if (wanted[lane]) offer(i + lane);
+  for (; i + kLanes<double> <= v.size; i += stride * kLanes<double>) {
+    const auto excess =
+        larger(v.rising_from(i) - rising.threshold(), -falling.threshold() - v.falling_from(i));
+    if (highest<double>(excess) > 0)
+      for (int lane = 0; lane < kLanes<double>; ++lane) offer_one(i + lane);
   }
-  for (; i < v.size; ++i) offer(i);
+  for (; i < v.size; ++i) offer_one(i);
+}
 
-  std::vector<Index> found(2 * count);
-  Index size = rising.write(found.data());
-  size += falling.write(found.data() + size);
-  for (Index k = 0; k < size; ++k) chosen[found[k]] = true;
+// Among the variables not yet chosen, chooses the `count` with the highest scores that can rise,
+// and the `count` with the lowest that can fall.
+inline void choose_violators(const Variables& v, Index count, bool* chosen) {
+  // A sample gives thresholds that about twice `count` values pass, which spares most offers.
+  constexpr Index kStride = 16;
+  Highest few_rising(2 * count / kStride + 8), few_falling = few_rising;
+  offer(v, chosen, kStride, few_rising, few_falling);
+  Highest rising(count, few_rising.just_under_last()),
+      falling(count, few_falling.just_under_last());
+  offer(v, chosen, 1, rising, falling);
+  if (rising.may_have_missed() || falling.may_have_missed()) {
+    rising = falling = Highest(count);
+    offer(v, chosen, 1, rising, falling);
+  }
+  rising.mark(chosen);
+  falling.mark(chosen);
 }
 
 }  // namespace gramian

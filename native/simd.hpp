@@ -105,6 +105,38 @@ inline Vec<T> absolute(Vec<T> x) {
   return (Vec<T>)((BitVec<T>)x & (~Bits<T>{} >> 1));
 }
 
+// Combines the lanes in a tree, which takes far fewer steps in a row than a loop over them.
+template <class T, int Bytes = kVectorBytes, class Combine>
+inline T fold(typename VectorOf<T, Bytes>::type v, Combine combine) {
+  if constexpr (Bytes == 16) {
+    if constexpr (sizeof(T) == 8)
+      return combine(v[0], v[1]);
+    else
+      return combine(combine(v[0], v[2]), combine(v[1], v[3]));
+  } else {
+    typename VectorOf<T, Bytes / 2>::type halves[2];
+    std::memcpy(halves, &v, Bytes);
+    return fold<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
+  }
+}
+
+template <class T>
+inline T highest(Vec<T> v) {
+  return fold<T>(v, [](auto a, auto b) { return larger(a, b); });
+}
+template <class T>
+inline T lowest(Vec<T> v) {
+  return fold<T>(v, [](auto a, auto b) { return smaller(a, b); });
+}
+
+// 0, 1, 2, ...
+template <class T>
+inline Vec<T> lane_numbers() {
+  Vec<T> numbers;
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = T(lane);
+  return numbers;
+}
+
 // The sum of the lanes, in float64.
 template <class T>
 inline double total(Vec<T> v) {
@@ -116,9 +148,7 @@ inline double total(Vec<T> v) {
     for (int lane = 0; lane < kLanes<double>; ++lane) part[lane] = lanes[first + lane];
     sums = first ? sums + part : part;
   }
-  double halves[2] = {sums[0], sums[1]};
-  for (int lane = 2; lane < kLanes<double>; ++lane) halves[lane % 2] += sums[lane];
-  return halves[0] + halves[1];
+  return fold<double>(sums, [](auto a, auto b) { return a + b; });
 }
 
 // to[c][r] = from[r][c], for a square whose rows are 16 bytes long.

@@ -28,9 +28,10 @@ template <class T>
 class Smo {
  public:
   // Holds memory for problems of up to `capacity` variables.
-  Smo(Matrix<const T> block, Index capacity)
+  // The gaps between the block's rows must hold finite numbers, since rows are read past their end.
+  Smo(Matrix<const T> block, Index size, Index capacity)
       : block_(block),
-        lines_(capacity * round_up(capacity, kRun)),
+        end_(size ? block[size - 1] + size : nullptr),
         vectors_(7 * round_up(capacity, kRun)),
         line_of_(capacity) {}
 
@@ -62,12 +63,13 @@ class Smo {
       best_run = top > best ? splat(Bits<T>(run)) : best_run;
       best = larger(top, best);
     }
-    int lane = 0;
-    for (int other = 1; other < kLanes<T>; ++other) lane = best[other] > best[lane] ? other : lane;
-    Index at = best_run[lane];
-    T highest = again(at)[lane];
+    const auto places = best_run + lane_numbers<Bits<T>>();
+    const Index first = lowest<Bits<T>>(best == highest<T>(best) ? places : ~BitVec<T>{});
+    const Index lane = first % kRun;
+    Index at = first - lane;
+    T top = again(at)[lane];
     for (Index k = at + kLanes<T>, end = at + kRun; k < end; k += kLanes<T>)
-      if (const T value = again(k)[lane]; value > highest) highest = value, at = k;
+      if (const T value = again(k)[lane]; value > top) top = value, at = k;
     return at + lane;
   }
 
@@ -92,10 +94,14 @@ class Smo {
 
   void start() {
     padded_ = round_up(p_.size, kRun);
-    lines_used_ = 0;
+    copies_used_ = 0;
     std::fill_n(line_of_.begin(), p_.size, nullptr);
-    consecutive_ = true;
-    for (Index i = 1; i < p_.size; ++i) consecutive_ &= p_.rows[i] == p_.rows[0] + i;
+    const auto end_of_run = [&](Index i) {
+      while (++i < p_.size && p_.rows[i] == p_.rows[i - 1] + 1) continue;
+      return i;
+    };
+    first_run_ = end_of_run(0);
+    in_two_runs_ = end_of_run(first_run_) >= p_.size;
     rescore(p_.origin);
     entry_.assign(p_.beta, p_.beta + p_.size);
 
@@ -123,18 +129,27 @@ class Smo {
     for (Index i = begin; i < end; ++i) scores()[i] = T(p_.score[i] - centre);
   }
 
-  // Variable i's row of K + ridge, gathered on first use.
-  const T* line(Index i) {
-    if (line_of_[i]) return line_of_[i];
-    T* line = &lines_[lines_used_++ * padded_];
-    const T* source = block_[p_.rows[i]];
-    if (consecutive_)
-      std::copy_n(source + p_.rows[0], p_.size, line);
-    else
+  // Variable i's row of K + ridge: the block's own where that will do, or else a copy.
+  const T* line(Index i) { return line_of_[i] ? line_of_[i] : line_of_[i] = find_line(i); }
+
+  const T* find_line(Index i) {
+    const T *source = block_[p_.rows[i]], *first = source + p_.rows[0];
+    if (first_run_ == p_.size && !p_.ridge[i] && end_ - first >= padded_ &&
+        uintptr_t(first) % kVectorBytes == 0)
+      return first;
+    if (copies_used_ == Index(copies_.size()))
+      copies_.emplace_back(round_up(line_of_.size(), kRun));
+    T* line = copies_[copies_used_++].get();
+    std::fill_n(line + padded_ - kRun, kRun, T{});
+    if (in_two_runs_) {
+      std::copy_n(first, first_run_, line);
+      if (first_run_ < p_.size)
+        std::copy_n(source + p_.rows[first_run_], p_.size - first_run_, line + first_run_);
+    } else {
       for (Index j = 0; j < p_.size; ++j) line[j] = source[p_.rows[j]];
-    std::fill(line + p_.size, line + padded_, T{});
+    }
     line[i] += T(p_.ridge[i]);
-    return line_of_[i] = line;
+    return line;
   }
 
   // Brings the float64 scores from the coefficients `from` to the present ones.
@@ -167,9 +182,7 @@ class Smo {
       return s + load(rise + k);
     };
     const Index i = largest(update, [&](Index k) { return load(score + k) + load(rise + k); });
-    T lowest = bottom[0];
-    for (int lane = 1; lane < kLanes<T>; ++lane) lowest = smaller(bottom[lane], lowest);
-    return {i, score[i] + rise[i], lowest};
+    return {i, score[i] + rise[i], lowest<T>(bottom)};
   }
 
   // The variable whose fall, with the rise of i, would lower the objective most.
@@ -244,12 +257,14 @@ class Smo {
   }
 
   Matrix<const T> block_;
-  Buffer<T> lines_, vectors_;
+  const T* end_;
+  Buffer<T> vectors_;
+  std::vector<Buffer<T>> copies_;
   std::vector<const T*> line_of_;
   std::vector<double> entry_;
   Problem p_{};
-  Index padded_ = 0, lines_used_ = 0;
-  bool consecutive_ = false;
+  Index padded_ = 0, copies_used_ = 0, first_run_ = 0;
+  bool in_two_runs_ = false;
   uint8_t findings_ = 0;
 };
 

@@ -16,7 +16,8 @@ class SparsePanels {
   // Postings serve only dot products, to which a zero adds nothing.
   SparsePanels(const Table<T>& table, bool dots_only)
       : table_(table),
-        posted_(dots_only && table.starts[table.rows] < kMaxPostedDensity * table.rows * table.width),
+        posted_(dots_only &&
+                table.starts[table.rows] < kMaxPostedDensity * table.rows * table.width),
         slots_(table.width) {}
 
   void pack(Span columns) {
@@ -24,7 +25,8 @@ class SparsePanels {
     strip_ = columns.size > kPatchColumns<T> ? kStrip : kPatchColumns<T>;
     width_ = round_up(columns.size, strip_);
     assign_slots(columns);
-    if (strips_ * width_ > capacity_) packed_ = Buffer<T>(capacity_ = (strips_ + strips_ / 4) * width_);
+    if (strips_ * width_ > capacity_)
+      packed_ = Buffer<T>(capacity_ = (strips_ + strips_ / 4) * width_);
     std::fill_n(packed_.get(), strips_ * width_, T{});
     for (Index c = 0; c < columns.size; ++c) {
       T* lane = &packed_[c / strip_ * strip_ * strips_ + c % strip_];
@@ -39,8 +41,11 @@ class SparsePanels {
 
   template <class Term>
   void sum(const Table<T>& left, Span rows, T* tile) {
-    if (posted_) return strip_ == kStrip ? sum_posted<kStripVectors>(left, rows, tile) : sum_posted<kPatchVectors>(left, rows, tile);
-    strip_ == kStrip ? sum_strips<Term, kStripVectors>(left, rows, tile) : sum_strips<Term, kPatchVectors>(left, rows, tile);
+    if (posted_)
+      return strip_ == kStrip ? sum_posted<kStripVectors>(left, rows, tile)
+                              : sum_posted<kPatchVectors>(left, rows, tile);
+    strip_ == kStrip ? sum_strips<Term, kStripVectors>(left, rows, tile)
+                     : sum_strips<Term, kPatchVectors>(left, rows, tile);
   }
 
  private:
@@ -115,7 +120,8 @@ class SparsePanels {
             if constexpr (kZerosCount) sums[b] -= Term::of(0, z);
           }
         });
-        for (int b = 0; b < Vectors; ++b) store(tile + r * kTileColumns + c + b * kLanes<T>, sums[b]);
+        for (int b = 0; b < Vectors; ++b)
+          store(tile + r * kTileColumns + c + b * kLanes<T>, sums[b]);
       }
     }
   }
@@ -136,7 +142,8 @@ class SparsePanels {
         Vec<T> sums[Vectors] = {};
         for (const Entry* entry = common; entry < common_end; ++entry)
           for (int b = 0; b < Vectors; ++b)
-            sums[b] += entry->value * load(&packed_[c * strips_ + entry->slot * width + b * kLanes<T>]);
+            sums[b] +=
+                entry->value * load(&packed_[c * strips_ + entry->slot * width + b * kLanes<T>]);
         for (int b = 0; b < Vectors; ++b) store(tile + c + b * kLanes<T>, sums[b]);
       }
       for (const Entry* entry = rare; entry < rare_end; ++entry) {

@@ -65,8 +65,10 @@ class Interpreter {
       const auto needs_zeros = [number = int(panels_.size())](const Instruction& step) {
         return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
       };
-      const bool dots_only = std::none_of(request.program.begin(), request.program.end(), needs_zeros);
-      panels_.push_back(table.starts ? Panels(SparsePanels<T>(table, dots_only)) : Panels(DensePanels<T>(table)));
+      const bool dots_only =
+          std::none_of(request.program.begin(), request.program.end(), needs_zeros);
+      panels_.push_back(table.starts ? Panels(SparsePanels<T>(table, dots_only))
+                                     : Panels(DensePanels<T>(table)));
     }
   }
 
@@ -123,7 +125,8 @@ class Interpreter {
   template <class Term>
   void geometry(const Instruction& step) {
     const Table<T>& left = request_.left[step.table];
-    std::visit([&](auto& panels) { panels.template sum<Term>(left, rows_, tile(step.target)); }, panels_[step.table]);
+    std::visit([&](auto& panels) { panels.template sum<Term>(left, rows_, tile(step.target)); },
+               panels_[step.table]);
   }
 
   // Calls f on a few vectors of each operand at a time. It leaves its results in the first.

@@ -36,3 +36,20 @@ def test_selection_refuses_arrays_of_different_sizes(loops):
         loops.extremes(np.ones(3), *variables(2)[1:])
     with pytest.raises(ValueError, match="differ in size"):
         loops.choose_violators(*variables(2), 1, np.zeros(3, bool))
+
+
+def test_violators_are_found_where_a_sample_misleads(loops):
+    score = np.where(np.arange(20_000) % 128 < 2, 10.0, 0) + np.linspace(0, 1, 20_000)
+    beta, chosen = np.zeros(20_000), np.zeros(20_000, bool)
+    loops.choose_violators(score, beta, beta, beta + 1, 500, chosen)
+    np.testing.assert_array_equal(np.flatnonzero(chosen), np.sort(np.argsort(-score)[:500]))
+
+
+@pytest.mark.parametrize("size", SIZES[2:])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_urges_are_measured_from_the_level_of_the_free_variables(loops, size, fixed):
+    score, beta, *_ = state = variables(size)
+    excess, urges = score - fixed * score[beta == 0.5].mean(), np.empty(size)
+    loops.urges(*state, urges, fixed)
+    wanted = np.select([beta == 0, beta == 1], [excess, -excess], np.abs(excess))
+    np.testing.assert_allclose(urges, wanted, atol=1e-12)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramian._gram.gram import Gram, stored_product
+from gramian._native import native
 from gramian._types import Floats, Indices, Values
 
 if TYPE_CHECKING:
     from gramian._gram.tiled import TiledGram
 
 # Above this cost, picking a block's values out of cached rows is faster than computing them.
-MIN_COST_TO_GATHER = 200
+MIN_COST_TO_GATHER = 100 * native.LANES
 # Above this cost, computing rows again for a subproblem is slower than reading whole ones.
 MIN_COST_TO_REUSE = 100
 NOWHERE = -1

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramian._gram.workers import Workers
 from gramian._native import native
+from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Values
 
 
@@ -180,8 +181,8 @@ def stored_product(stored: Values, rows: Indices, weights: Floats, workers: Work
     """weights @ stored[rows], without a copy of the rows."""
     sums = np.zeros(stored.shape[1])
 
-    def add(part: slice) -> None:
-        native.stored_product(stored[:, part], rows, weights, sums[part])
+    def add(part: slice, crew: Crew) -> None:
+        native.stored_product(stored[:, part], rows, weights, sums[part], crew)
 
-    workers.split(add, len(sums), READ_COST * len(sums) * len(rows))
+    workers.share(add, len(sums), READ_COST * len(sums) * len(rows))
     return sums

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,10 @@ SHARED_SHARE = 0.2
 
 def machine_memory() -> int:
     """The bytes of memory that this machine, or this container, has."""
+    if sys.platform == "win32":
+        from psutil import virtual_memory
+
+        return int(virtual_memory().total)
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for file in map(Path, _CONTAINER_LIMITS):
         with contextlib.suppress(OSError, ValueError):

@@ -11,11 +11,15 @@ from typing import Self
 import numpy as np
 
 from gramian._gram.cache import CachedGram
-from gramian._gram.gram import Gram, stored_product
+from gramian._gram.gram import Gram, Multiplier, stored_product
 from gramian._gram.memory import Memory
-from gramian._gram.workers import LEAST_WORK_TO_SHARE, MOST_WORK_PER_TASK, Workers
+from gramian._gram.symmetric import SymmetricProduct
+from gramian._gram.workers import MOST_WORK_PER_TASK, Workers
+from gramian._native import native
+from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Matrix, Values
 from gramian.kernels._program import Program
+from gramian.kernels._tiles import STRIP
 
 # Up to this many rows, float64 costs next to nothing.
 MAX_ROWS_ALWAYS_EXACT = 1000
@@ -24,12 +28,11 @@ MAX_ROUNDING = 1e-4
 # Squares of kernel values must stay well inside float32's range.
 FLOAT32_RANGE = (1e-12, 1e12)
 SAMPLE_ROWS = 24
-# Below this cost, computing a row again is faster than keeping it.
-MIN_COST_TO_CACHE = 64
-# Except in problems this small, whose few rows are read many times.
-MAX_ROWS_TO_CACHE_CHEAP = 8000
-# The native tile's width. A block is computed in strips of this many columns.
-STRIP = 128
+# Below this cost, computing a row again is faster than keeping it. Wider vectors speed up the
+# arithmetic, but not the memory. A small problem's few rows are read many times, and so pay sooner.
+MIN_COST_TO_CACHE = 8 * native.LANES
+MIN_COST_TO_CACHE_SMALL, MAX_SMALL_ROWS = 3.5 * native.LANES, 8000
+CACHE_LINE = 64
 # Exact products convert this many values to float64 at a time, and hold this many partial sums.
 EXACT_CHUNK, CUTS_AT_ONCE = 1 << 20, 256
 
@@ -50,10 +53,6 @@ class TiledGram(Gram):
 
     def __len__(self) -> int:
         return len(self._ids)
-
-    @property
-    def dtype(self) -> type[np.float32 | np.float64]:
-        return np.float64 if self.is_exact else np.float32
 
     @property
     def cost(self) -> float:
@@ -85,10 +84,10 @@ class TiledGram(Gram):
         tiles, left, right = self._program.tiles(self.dtype), self._ids[rows], self._ids[columns]
         sums = np.zeros((len(rows), 1))
 
-        def add(part: slice) -> None:
-            tiles.add_product(left[part], right, weights[None], sums[part])
+        def add(part: slice, crew: Crew) -> None:
+            tiles.add_product(left[part], right, weights[None], sums[part], crew)
 
-        self.workers.split(add, len(rows), len(rows) * len(columns) * self.cost, deadline)
+        self.workers.share(add, len(rows), len(rows) * len(columns) * self.cost, deadline)
         return sums[:, 0]
 
     def exact_product(
@@ -116,14 +115,18 @@ class TiledGram(Gram):
                 total[row : row + side] += sums
         return total
 
+    def multiplier(self, room: float = 0) -> Multiplier:
+        tiles = self._program.tiles(self.dtype)
+        return SymmetricProduct(tiles, self._ids, self.dtype, self.cost, self.workers, room)
+
     def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
         """out[slots] = K[rows]."""
         tiles, ids = self._program.tiles(self.dtype), self._ids[rows]
 
-        def fill(part: slice) -> None:
-            tiles.store(self._ids[part], ids, None, out[:, part], slots)
+        def fill(part: slice, crew: Crew) -> None:
+            tiles.store(self._ids[part], ids, None, out[:, part], slots, crew)
 
-        self.workers.split(fill, len(self), len(self) * len(ids) * self.cost, deadline)
+        self.workers.share(fill, len(self), len(self) * len(ids) * self.cost, deadline)
 
     def subset(self, rows: Indices) -> Self:
         part = copy.copy(self)
@@ -137,7 +140,8 @@ class TiledGram(Gram):
 
     @contextlib.contextmanager
     def cached(self) -> Iterator[Gram]:
-        if len(self) > MAX_ROWS_TO_CACHE_CHEAP and self.cost < MIN_COST_TO_CACHE:
+        is_small = len(self) <= MAX_SMALL_ROWS
+        if self.cost < (MIN_COST_TO_CACHE_SMALL if is_small else MIN_COST_TO_CACHE):
             yield self
             return
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
@@ -147,24 +151,28 @@ class TiledGram(Gram):
             yield CachedGram(self, store)
 
     def _empty_block(self, size: int) -> Values:
-        """A row length near a power of two would put a whole column in one set of the cache."""
-        return np.empty((size, size // 32 * 32 + 48), self.dtype)[:, :size]
+        """Each row starts on a cache line, and is padded with zeros, as SMO likes to read it."""
+        # A row length near a power of two would put a whole column in one set of the cache.
+        stride, item = size // 32 * 32 + 48, np.dtype(self.dtype).itemsize
+        memory = np.empty(size * stride + CACHE_LINE, self.dtype)
+        padded = memory[-memory.ctypes.data % CACHE_LINE // item :][: size * stride].reshape(
+            size, stride
+        )
+        padded[:, size:] = 0
+        return padded[:, :size]
 
     def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
-        """Compute the block's upper triangle, or its part above and right of `split`, and mirror it."""
-        tiles = self._program.tiles(self.dtype)
+        """Compute the upper triangle, or the part above and right of `split`, and mirror it."""
+        tiles, height = self._program.tiles(self.dtype), split or len(ids)
 
-        def fill(start: int) -> None:
-            strip = slice(start, end := min(start + STRIP, len(ids)))
-            height, slots = split or end, np.arange(start, end)
-            tiles.store(ids[:height], ids[strip], block[:height, strip], block[:, :height], slots)
+        def fill(strips: slice, crew: Crew) -> None:
+            columns = slice(
+                split + STRIP * strips.start, min(split + STRIP * strips.stop, len(ids))
+            )
+            tiles.store_square(ids, block, columns, height, crew)
 
-        strips = range(split, len(ids), STRIP)[::-1]
-        if len(ids) ** 2 * self.cost / 2 > LEAST_WORK_TO_SHARE:
-            self.workers.map(fill, strips, deadline)
-        else:
-            for start in strips:
-                fill(start)
+        work = (len(ids) - split) * height * self.cost
+        self.workers.share(fill, math.ceil((len(ids) - split) / STRIP), work, deadline)
 
     def _measure_rounding(self) -> float:
         """float32's largest relative error on a sample that includes the most fragile rows."""
@@ -195,6 +203,13 @@ class LinearGram(TiledGram):
         return self.product(columns, weights, deadline)[rows]
 
     product_on = exact_product
+
+    def multiplier(self, room: float = 0) -> Multiplier:
+        def times(vectors: Floats, deadline: float = math.inf) -> Floats:
+            self.workers.check(deadline)
+            return np.asarray(self._points @ (self._points.T @ vectors))
+
+        return times
 
     def subset(self, rows: Indices) -> Self:
         part = super().subset(rows)

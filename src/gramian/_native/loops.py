@@ -47,6 +47,8 @@ class Crew(Protocol):
 
 
 class Loops(Protocol):
+    #: The float32 values in one vector.
+    LANES: int
     Crew: type[Crew]
 
     def supported(self) -> list[str]:
@@ -120,7 +122,13 @@ class Loops(Protocol):
         """As `product`, and in the same pass add back_weights @ K[rows, columns] to `back_sums`."""
 
     def stored_product(
-        self, stored: Values, rows: Indices, weights: Floats, sums: Floats, crew: Crew | None = None, /
+        self,
+        stored: Values,
+        rows: Indices,
+        weights: Floats,
+        sums: Floats,
+        crew: Crew | None = None,
+        /,
     ) -> None:
         """Add weights @ stored[rows] to `sums`."""
 
@@ -152,6 +160,14 @@ class Loops(Protocol):
         self, score: Floats, beta: Floats, lower: Floats, upper: Floats, /
     ) -> tuple[float, float]:
         """The highest score of a variable that can rise, and the lowest of one that can fall."""
+
+    def urges(
+        self, score: Floats, beta: Floats, lower: Floats, upper: Floats, out: Floats, fixed: bool, /
+    ) -> None:
+        """Write how far each score is from the level, in a direction that its variable can go.
+
+        The level is zero or, if the sum is `fixed`, the mean score of the free variables.
+        """
 
     def choose_violators(
         self, score: Floats, beta: Floats, lower: Floats, upper: Floats, count: int, chosen: Mask, /

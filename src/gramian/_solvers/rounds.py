@@ -88,7 +88,7 @@ class _Rounds:
             self._limits.last_moment,
         )
         variables, steps_before = self._working_set.choose(), tally.steps
-        part, rows = state.restricted_to(variables)
+        part, rows = state.in_block(variables)
         solve_block(gram.block(rows, deadline), part, tol, self._limits, tally, gram.workers)
         if np.array_equal(part.beta, state.beta[variables]):
             return False

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,12 +51,10 @@ class State:
 
         Positive for a violator, at least zero for a free variable, and otherwise negative.
         """
-        excess, free = self.score.copy(), self.free()
-        for group in self.groups() if self.qp.fixed_sums else ():
-            known = excess[group][free[group]] if free[group].any() else self.extremes(group)
-            excess[group] -= np.mean(known) if np.isfinite(known).all() else 0
-        rising = np.where(self.beta < self.qp.upper, excess, -np.inf)
-        return np.maximum(rising, np.where(self.beta > self.qp.lower, -excess, -np.inf))
+        urges, fixed = np.empty(len(self.qp)), self.qp.fixed_sums > 0
+        for group in self.groups():
+            native.urges(self.score[group], *self._bounds(group), urges[group], fixed)
+        return urges
 
     def choose_violators(self, count: int, chosen: Mask) -> None:
         """Add up to `count` variables to `chosen`: the worst on each side of each group."""
@@ -68,6 +66,12 @@ class State:
         """These variables as a problem of their own, and the rows of K that it needs."""
         qp, rows = self.qp.restricted_to(variables).on_own_rows()
         return State(qp, self.beta[variables], self.score[variables]), rows
+
+    def in_block(self, variables: Indices) -> tuple["State", Indices]:
+        """As `restricted_to`, with a row for each variable, even where two share one."""
+        qp = self.qp.restricted_to(variables)
+        in_order = replace(qp, rows=np.arange(len(qp)))
+        return State(in_order, self.beta[variables], self.score[variables]), qp.rows
 
     def move(self, variables: Indices, to: Floats, gram: Gram, deadline: float = math.inf) -> None:
         """Set these variables, and update all scores. If time runs out, nothing has changed."""
@@ -113,6 +117,7 @@ class State:
         """The rows of K that these variables weigh, each once, with its non-zero total."""
         rows = self.qp.rows[variables]
         if not (rows[1:] > rows[:-1]).all():
-            rows, places = np.unique(rows, return_inverse=True)
-            weights = np.bincount(places, weights).astype(float)
-        return rows[weights != 0], weights[weights != 0]
+            weights = np.bincount(rows, weights).astype(float, copy=False)
+            rows = np.arange(len(weights))
+        kept = np.flatnonzero(weights != 0)
+        return rows[kept], weights[kept]

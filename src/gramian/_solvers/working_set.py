@@ -12,10 +12,10 @@ from gramian._types import Indices, Mask
 WHOLE_BLOCK = 1600
 # Larger blocks bring no clear gain, and smaller ones need more rounds. Half is for newcomers.
 BLOCK, MOST_KEPT = 1024, 512
-# A block has room for this many newcomers for each variable that last moved, and at least this many.
+# A block has room for this many newcomers for each variable that last moved, and at least so many.
 GROWTH, FEWEST_NEWCOMERS = 1.5, 64
 # More candidates make better steps, so a block may also grow until it holds this share of the
-# kernel values that the update of the scores takes. That update costs at least one vector of columns.
+# kernel values that the update of the scores takes. An update costs at least a vector of columns.
 BLOCK_SHARE, NARROWEST_UPDATE = 0.2, 32
 # A neighbourhood's size, and the violators from anywhere that join it.
 NEIGHBOURS, OUTSIDERS = 768, 128
@@ -33,7 +33,8 @@ class WorkingSet:
 
     def __init__(self, state: State, gram: Gram) -> None:
         self._state, self._gram = state, gram
-        self._age = np.zeros(len(state.qp), np.int64)
+        # Bytes sort fastest, and an age that wraps around only makes its variable stay longer.
+        self._age = np.zeros(len(state.qp), np.uint8)
         self._rates = {False: 0.0, True: 0.0}
         self._is_local, self._rounds = False, 0
         self.restart()

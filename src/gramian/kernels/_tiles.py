@@ -7,19 +7,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gramian._native import native
-from gramian._native.loops import Instruction, Table
+from gramian._native.loops import Crew, Instruction, Table
 from gramian._types import Floats, Indices, Values
 from gramian.kernels._given import Given
 
+#: The native tile's width.
+STRIP = 128
 _NO_SLOTS = np.empty(0, np.int64)
-# Python computes blocks of about this many values and at most this many columns, the latter a
-# multiple of the native tile's width.
-GIVEN_VALUES, GIVEN_COLUMNS = 1 << 17, 1024
+# Python computes blocks of about this many values and at most this many columns.
+GIVEN_VALUES, GIVEN_COLUMNS = 1 << 17, 8 * STRIP
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """Computes parts of K in one precision, on the calling thread."""
+    """Computes parts of K in one precision, on the calling thread and those of a `crew`."""
 
     instructions: list[Instruction]
     left: list[Table]
@@ -34,6 +35,7 @@ class Tiles:
         out: Values | None = None,
         transposed: Values | None = None,
         slots: Indices = _NO_SLOTS,
+        crew: Crew | None = None,
     ) -> None:
         """Write K[rows, columns] to `out`, and its transpose to `transposed[slots]`."""
         for down, across, blocks in self._pieces(rows, columns):
@@ -42,18 +44,56 @@ class Tiles:
                 None if out is None else out[down, across],
                 None if transposed is None else transposed[:, down],
                 slots[across],
+                crew,
             )
 
-    def add_product(self, rows: Indices, columns: Indices, weights: Floats, sums: Floats) -> None:
+    def store_square(
+        self, rows: Indices, out: Values, columns: slice, height: int, crew: Crew | None = None
+    ) -> None:
+        """Write these columns of K[rows, rows] down to the diagonal or `height`, and mirror."""
+        first, last = columns.start, columns.stop
+        if not self.given:
+            native.store_square(self.instructions, self.right, rows, out, first, last, height, crew)
+            return
+        for start in range(first, last, STRIP):
+            across = slice(start, end := min(start + STRIP, last))
+            down = slice(min(end, height))
+            self.store(
+                rows[down], rows[across], out[down, across], out[:, down], np.arange(start, end)
+            )
+
+    def add_product(
+        self,
+        rows: Indices,
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        crew: Crew | None = None,
+    ) -> None:
         """Add K[rows, columns] @ weights.T to `sums`."""
         if not self.given:
             native.product(
-                self.instructions, self.left, rows, self.right, columns, (), weights, sums
+                self.instructions, self.left, rows, self.right, columns, (), weights, sums, crew
             )
             return
         for down, across, blocks in self._pieces(rows, columns):
             request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
-            native.product(*request, weights[:, across], sums[down])
+            native.product(*request, weights[:, across], sums[down], crew)
+
+    def add_two_way_product(
+        self,
+        rows: Indices,
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        back_weights: Floats,
+        back_sums: Floats,
+    ) -> None:
+        """As `add_product`, and also add back_weights @ K[rows, columns] to `back_sums`."""
+        for down, across, blocks in self._pieces(rows, columns):
+            request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
+            back = back_weights[:, down], back_sums[:, across]
+            native.two_way_product(*request, weights[:, across], sums[down], *back)
 
     def _pieces(
         self, rows: Indices, columns: Indices

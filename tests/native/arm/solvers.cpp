@@ -38,7 +38,7 @@ void check_smo(Errors& errors, int sums) {
                         upper.data(), zeros.data(), zeros.data(), beta.data(), score.data()};
   const double tol = sizeof(T) == 4 ? 1e-4 : 1e-10;
   uint8_t findings = 0;
-  Smo<T>({block.data(), kSize}, kSize).solve(problem, tol, 100000, findings);
+  Smo<T>({block.data(), kSize}, kSize, kSize).solve(problem, tol, 100000, findings);
 
   const std::string check = in_precision<T>("SMO with " + std::to_string(sums) + " sums");
   errors.compare(check, findings, 0);

@@ -1,7 +1,8 @@
 // The tiles against scalar float64 arithmetic.
-#include "tiles.hpp"
+#include <numeric>
 
 #include "errors.hpp"
+#include "products.hpp"
 
 using namespace gramian;
 
@@ -82,10 +83,10 @@ void check_formula(Errors& errors, const std::string& layout, const Formula& for
                    const Points<T>& x, const Points<T>& z) {
   const Request<T> request{formula.program, {x.table()}, {z.table()}, x.span(), z.span(), {}};
   std::vector<T> block(kRows * kColumns), mirror(block.size());
-  store_tiles<T>(request, {block.data(), kColumns}, {mirror.data(), kRows}, z.ids.data());
+  store_tiles<T>(request, {block.data(), kColumns}, {mirror.data(), kRows}, z.ids.data(), nullptr);
   const Doubles weights = random_values(kColumns);
   Doubles sums(kRows);
-  sum_tiles<T>(request, {weights.data(), kColumns}, 1, {sums.data(), 1});
+  sum_tiles<T>(request, {{weights.data(), kColumns}, {sums.data(), 1}, 1}, nullptr);
 
   const std::string check = in_precision<T>(layout + " " + formula.name);
   const double rounding = 32 * std::numeric_limits<T>::epsilon();
@@ -132,7 +133,7 @@ void check_stored_rows(Errors& errors) {
   const std::vector<T> stored(values.begin(), values.end());
   const Index rows[] = {7, 0, 25, 7, 3};
   Doubles sums(kColumns, 1);
-  sum_rows<T>({stored.data(), kColumns}, {rows, 5}, weights.data(), kColumns, sums.data());
+  sum_rows<T>({stored.data(), kColumns}, {rows, 5}, weights.data(), kColumns, sums.data(), nullptr);
   for (Index c = 0; c < kColumns; ++c) {
     double wanted = 1;
     for (int r = 0; r < 5; ++r) wanted += weights[r] * values[rows[r] * kColumns + c];

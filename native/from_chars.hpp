@@ -1,0 +1,35 @@
+// std::from_chars, also for float64 where libc++ lacks it, as it does before macOS 26.
+#pragma once
+
+#include <charconv>
+
+#if defined(_LIBCPP_VERSION)
+#include <cerrno>
+#include <cmath>
+#include <locale>
+#include <string>
+#endif
+
+namespace gramian {
+
+template <class T>
+std::from_chars_result from_chars(const char* begin, const char* end, T& number) {
+  return std::from_chars(begin, end, number);
+}
+
+#if defined(_LIBCPP_VERSION)
+inline std::from_chars_result from_chars(const char* begin, const char* end, double& number) {
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  // strtod would also take leading blanks, a plus and hexadecimal, and would read past the end.
+  const std::string_view text(begin, end - begin);
+  const std::string word(text.substr(0, text.find_first_not_of("0123456789+-.eEnaiftyNAIFTY")));
+  char* stop;
+  errno = 0;
+  number = strtod_l(word.c_str(), &stop, plain);
+  if (stop == word.c_str() || word[0] == '+') return {begin, std::errc::invalid_argument};
+  const bool lost = errno == ERANGE && (number == 0 || std::isinf(number));
+  return {begin + (stop - word.c_str()), lost ? std::errc::result_out_of_range : std::errc()};
+}
+#endif
+
+}  // namespace gramian

@@ -1,0 +1,72 @@
+import threading
+
+import numpy as np
+import pytest
+
+from gramian.kernels._layout import Layout
+from tests.native.test_tiles import Op, Program, assert_close, either_storage, geometry, points
+
+pytestmark = pytest.mark.usefixtures("loops")
+
+
+@pytest.fixture
+def crew(loops):
+    crew = loops.Crew()
+    threads = [threading.Thread(target=crew.serve) for _ in range(3)]
+    for thread in threads:
+        crew.enlist()
+        thread.start()
+    yield crew
+    crew.dismiss()
+    for thread in threads:
+        thread.join()
+    assert len(crew) == 0
+
+
+def dots(X, Z, dtype):
+    return Program(geometry(Op.DOT, Layout(X, Z))).tiles(dtype)
+
+
+@either_storage
+@pytest.mark.parametrize("split", [0, 1, 130])
+def test_a_square_is_filled_from_its_upper_part(storage, dtype, split, crew):
+    X, rows = points(310, 2, 9)[0], np.random.default_rng(0).choice(310, 301)
+    wanted, out = X[rows] @ X[rows].T, np.zeros((301, 301), dtype)
+    if split:
+        wanted[:split, :split] = wanted[split:, split:] = 0
+    dots(storage(X), storage(X), dtype).store_square(
+        rows, out, slice(split, 301), split or 301, crew
+    )
+    assert_close(out, wanted, dtype)
+
+
+@either_storage
+def test_a_crew_changes_no_bit(storage, dtype, loops, crew):
+    X, Z = points(7000, 150, 9)
+    tiles, rows, columns = dots(storage(X), storage(Z), dtype), np.arange(7000), np.arange(150)
+    results = []
+    for helpers in (None, crew):
+        sums, stored, again = np.zeros((7000, 1)), np.empty((150, 7000), dtype), np.zeros(7000)
+        tiles.add_product(rows, columns, np.cos([columns]), sums, helpers)
+        tiles.store(rows, columns, None, stored, columns, helpers)
+        loops.stored_product(stored, columns, np.cos(columns), again, helpers)
+        results.append((sums, stored, again))
+    np.testing.assert_equal(*results)
+
+
+def test_an_idle_crew_goes_home_by_itself(loops):
+    crew = loops.Crew()
+    crew.enlist()
+    crew.serve()
+    assert len(crew) == 0
+
+
+@either_storage
+def test_a_two_way_product_adds_to_rows_and_to_columns(storage, dtype):
+    (X, Z), rng = points(53, 150, 9), np.random.default_rng(0)
+    forth, back = rng.normal(size=(3, 150)), rng.normal(size=(3, 53))
+    sums, back_sums = np.ones((53, 3)), np.ones((3, 150))
+    tiles = dots(storage(X), storage(Z), dtype)
+    tiles.add_two_way_product(np.arange(53), np.arange(150), forth, sums, back, back_sums)
+    assert_close(sums, 1 + X @ Z.T @ forth.T, dtype)
+    assert_close(back_sums, 1 + back @ X @ Z.T, dtype)
