@@ -303,7 +303,7 @@ class Smooth(_Differentiable):
         return values.reshape(f.shape)
 
 
-_NAMED: dict[str, Callable[..., _Loss]] = {
+_NAMED: dict[str, type[_Loss]] = {
     "squared": Squared,
     "huber": Huber,
     "epsilon_insensitive": EpsilonInsensitive,

@@ -87,7 +87,8 @@ def minimise(
         raise ValueError("regularizer is infinite at every norm, even at 0, so no model is best.")
     history[-1] = replace(history[-1], converged=not stop)
     indefinite = any(entry.fit.indefinite for entry in path)
-    return replace(best.fit, history=tuple(history), stop=stop, indefinite=indefinite)
+    lam = math.inf if best is path[0] else best.fit.lam
+    return replace(best.fit, lam=lam, history=tuple(history), stop=stop, indefinite=indefinite)
 
 
 def _natural_lam(risk: Risk, kernel_scale: float) -> float:

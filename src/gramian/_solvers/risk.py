@@ -40,6 +40,11 @@ class Risk:
         """The targets' mean, if an intercept can take it."""
         return float((self.shares * self.y).sum()) if self.fit_intercept else 0.0
 
+    @property
+    def offset(self) -> float:
+        """What a built-in loss lets the intercept take off the targets, where it only costs digits."""
+        return 0.0 if self.loss._needs_signs else self.mean
+
     @cached_property
     def spread(self) -> float:
         """The size of what f has to explain, and so the unit of its errors."""
@@ -76,9 +81,7 @@ def solve_piecewise(
     """Minimise risk + lam·‖f‖² for a piecewise-quadratic loss, starting near α = `guess`."""
     assert isinstance(risk.loss, _PiecewiseQuadratic)
     y, rows, unit = risk.y, len(risk.y), risk.spread
-    # An intercept takes the mean of a regression's targets, which would only cost digits.
-    shift = 0.0 if risk.loss._needs_signs else risk.mean
-    qp = piecewise_loss(y - shift, risk.cost(lam), risk.loss._pulls(y), risk.fit_intercept)
+    qp = piecewise_loss(y - risk.offset, risk.cost(lam), risk.loss._pulls(y), risk.fit_intercept)
     beta = np.resize(guess, len(qp))
     beta /= max(1, np.abs(beta).max() / np.maximum(qp.upper, -qp.lower).max())
     heard = replace(limits, watch=lambda violation: limits.watch(violation / unit))
@@ -91,7 +94,7 @@ def solve_piecewise(
         lam,
         solution.beta.reshape(-1, rows).sum(axis=0),
         -(qp.linear + qp.ridge * solution.beta + solution.score)[:rows],
-        shift + float(optimality.levels[0, 0]),
+        risk.offset + float(optimality.levels[0, 0]),
         tuple(_in_units(entry, 2 * lam, unit) for entry in (*solution.history, last)),
         stop,
         solution.indefinite,

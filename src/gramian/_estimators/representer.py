@@ -1,0 +1,227 @@
+"""The representer theorem as an estimator: any kernel, loss and regulariser."""
+
+import inspect
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from gramian._estimators import inputs
+from gramian._estimators.representer_fit import BaseRepresenter
+from gramian._types import Floats
+from gramian.losses import Logistic
+
+SHARED_TEXT = {
+    "{kernel}": """\
+kernel : str, Kernel or callable, default="rbf"
+    A name that `KernelRidge` takes, "precomputed", an object from `gramian.kernels`, or a function
+    of two blocks of rows.""",
+    "{parameters}": """\
+lam : float, default=1e-3
+    The penalty on ‖f‖². On n rows, `SVC`'s C is 1 / (2·n·lam) and `KernelRidge`'s alpha is n·lam.
+regularizer : callable, default=None
+    Any non-decreasing function of ‖f‖, in place of `lam`. It may jump, and may be infinite.
+fit_intercept : bool, default=True
+    Whether to add a constant that is not penalised.
+n_centers : int, default=None
+    A number builds f from so many random rows alone (the Nyström approximation).
+degree, gamma, coef0
+    Of the named kernels, as in `SVC`.
+tol : float, default=1e-3
+    The largest violation of the optimality conditions that any row may keep. It is a share of the
+    targets' spread or, for a smooth loss, of the loss's usual slope.
+max_iter : int, default=-1
+    The most steps for each function, or -1 for no limit.
+max_time, n_jobs, cache_size, precision, warm_start, verbose
+    As in `SVC`.
+random_state : int, RandomState or None, default=None
+    Seeds the choice of centres. None is the seed 0.""",
+    "{attributes}": """\
+X_fit_ : array of shape (n_centres, n_features)
+    The xᵢ: all training rows, or those that `n_centers` chose. Empty for "precomputed".
+certificate_ : Certificate
+    `primal`, `dual`, `gap`, `violation` and `converged`: the evidence that the fit is optimal.
+history_ : tuple of Certificate
+    The certificate's course during the fit.
+n_iter_ : int
+    The solver's steps.""",
+}
+
+Class = TypeVar("Class", bound=type)
+
+
+def documented(cls: Class) -> Class:
+    """Fill in the parts of a docstring that the two estimators share."""
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "")
+    for mark, text in SHARED_TEXT.items():
+        cls.__doc__ = cls.__doc__.replace(mark, text)
+    return cls
+
+
+@documented
+class KernelRegressor(RegressorMixin, BaseRepresenter):
+    """Minimises mean loss + lam·‖f‖², or + regularizer(‖f‖), over all of a kernel's functions.
+
+    Parameters
+    ----------
+    {kernel}
+    loss : str or loss, default="squared"
+        "squared", "huber", "epsilon_insensitive", "quantile", or an object from `gramian.losses`.
+    {parameters}
+
+    Attributes
+    ----------
+    dual_coef_ : ndarray of shape (n_centres,)
+        α in f = Σ αᵢ k(xᵢ, ·).
+    intercept_ : float
+    {attributes}
+
+    Examples
+    --------
+    >>> from gramian import KernelRegressor
+    >>> X, y = [[0], [1], [2], [3], [4]], [1, 3, 5, 700, 9]
+    >>> model = KernelRegressor("linear", "quantile").fit(X, y)
+    >>> model.predict([[3]]).round(6).tolist(), model.certificate_.converged
+    ([7.0], True)
+    """
+
+    _classifies = False
+
+    def __init__(
+        self,
+        kernel: Any = "rbf",
+        loss: Any = "squared",
+        lam: float = 1e-3,
+        regularizer: Any = None,
+        fit_intercept: bool = True,
+        n_centers: int | None = None,
+        *,
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        cache_size: float | None = None,
+        precision: str = "auto",
+        warm_start: bool = False,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def predict(self, X: Any) -> Floats:
+        """The fitted function at each row."""
+        return self._values(X)[:, 0]
+
+    def _targets(self, y: Any, weights: Floats) -> Floats:
+        return inputs.checked_target(self, y, len(weights), numeric=True)[None]
+
+
+def _gives_probabilities(estimator: "KernelClassifier") -> bool:
+    loss = estimator._objective.loss if hasattr(estimator, "_objective") else estimator.loss
+    if not (isinstance(loss, Logistic) or loss == "logistic"):
+        raise AttributeError(f"predict_proba needs loss='logistic', not {loss!r}.")
+    return True
+
+
+@documented
+class KernelClassifier(ClassifierMixin, BaseRepresenter):
+    """Minimises mean loss + lam·‖f‖², or + regularizer(‖f‖), on labels of +1 and −1.
+
+    With more than two classes, each has its own f, fitted against all the others.
+
+    Parameters
+    ----------
+    {kernel}
+    loss : str or loss, default="logistic"
+        "logistic", "hinge", "squared_hinge", or any loss of `KernelRegressor`.
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    dual_coef_ : ndarray of shape (n_centres,), or (n_centres, n_classes) for more than two
+        α in f = Σ αᵢ k(xᵢ, ·). For two classes, f is positive for `classes_[1]`.
+    intercept_ : float, or ndarray of shape (n_classes,)
+    {attributes}
+
+    Examples
+    --------
+    >>> from gramian import KernelClassifier
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "odd", "odd"]
+    >>> model = KernelClassifier().fit(X, y)
+    >>> model.predict([[1, 0]]).tolist(), model.predict_proba([[1, 0]]).round(2).tolist()
+    (['odd'], [[0.96, 0.04]])
+    """
+
+    _classifies = True
+
+    def __init__(
+        self,
+        kernel: Any = "rbf",
+        loss: Any = "logistic",
+        lam: float = 1e-3,
+        regularizer: Any = None,
+        fit_intercept: bool = True,
+        n_centers: int | None = None,
+        *,
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        cache_size: float | None = None,
+        precision: str = "auto",
+        warm_start: bool = False,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def decision_function(self, X: Any) -> Floats:
+        """For two classes, one value that is positive for `classes_[1]`. For more, one for each."""
+        values = self._values(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class with the largest value."""
+        chosen = self._class_values(X).argmax(axis=1)
+        return np.asarray(self.classes_[chosen])
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability against the rest, scaled so that a row's sum to 1."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        logs = -np.logaddexp(0, -self._class_values(X))
+        return np.asarray(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+
+    def _class_values(self, X: Any) -> Floats:
+        values = self._values(X)
+        return np.hstack([-values, values]) if values.shape[1] == 1 else values
+
+    def _targets(self, y: Any, weights: Floats) -> Floats:
+        target = inputs.checked_target(self, y, len(weights), numeric=False)
+        check_classification_targets(target)
+        # A class without weight is as if its rows had not been given.
+        self.classes_ = np.unique(target[weights > 0])
+        if len(self.classes_) < 2:
+            raise ValueError(
+                "The number of classes has to be greater than one; got 1 class: every row of "
+                f"positive weight is labelled {self.classes_.tolist()[0]!r}."
+            )
+        return self._signs(target)
+
+    def _signs(self, target: NDArray[Any]) -> Floats:
+        outputs = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        return np.where(target == outputs[:, None], 1.0, -1.0)

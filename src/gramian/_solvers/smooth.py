@@ -1,0 +1,214 @@
+"""Newton's method for mean loss + lam·‖f‖², where the loss is differentiable.
+
+At the optimum each α is its row's cost times its pull. A Newton step closes the shortfall r between
+the two: with S the square root of cost·curvature, it is Sv, where (I + SKS)v = S⁻¹r. An intercept
+keeps Σα = 0. Several problems on one K advance together, so that they share its products.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gramian._gram.workers import Overdue
+from gramian._solvers.certificate import Certificate
+from gramian._solvers.limits import Limits, Stop
+from gramian._solvers.qp import EPSILON
+from gramian._solvers.risk import Fit, Risk
+from gramian._solvers.smooth_start import pull_unit, require_consistent, resting_level
+from gramian._solvers.smooth_system import Direction, System, Systems
+from gramian._types import Floats
+from gramian.losses import Smooth, _Differentiable
+
+# A step's linear system is solved to a share of its right side that lies between these.
+LOOSEST, TIGHTEST = 0.03, 1e-11
+# A row's curvature counts as at least this share of what would close its shortfall over the
+# targets' spread. That bounds the step where the loss is flat or concave, and vanishes at the end.
+DAMPING = 0.05
+LEAST_CURVATURE = 1e-14
+# A step must bring this share of the fall that its slope promises, within this many halvings.
+ARMIJO, MAX_HALVINGS = 1e-4, 50
+# After this many steps that improve neither the objective nor the violation, rounding is all that
+# is left.
+PATIENCE = 4
+# Where the loss is not convex, steps converge only linearly, and may need hundreds.
+MAX_STEPS = 2000
+# A small problem goes on to this violation, so that weights equal repeated rows to rounding.
+POLISHED = 1e-12
+
+
+def solve_smooth(
+    systems: Systems, risks: Sequence[Risk], lam: float, tol: float, limits: Limits, guesses: Floats
+) -> list[Fit]:
+    """One fit for each risk, started from its row of `guesses` where that is better than zero."""
+    descents = [_Descent(risk, lam, tol, limits, systems) for risk in risks]
+    with contextlib.suppress(Overdue):
+        if guesses.any():
+            guesses = np.array([d.balanced(g) for d, g in zip(descents, guesses, strict=True)])
+            products = systems.times(guesses, limits.deadline)
+            for descent, guess, fitted in zip(descents, guesses, products, strict=True):
+                descent.consider(guess, fitted)
+        while going := [descent for descent in descents if descent.stop is None]:
+            limits.watch(max(descent.history[-1].violation for descent in going))
+            directions = systems.solve([descent.system() for descent in going], limits)
+            for descent, direction in zip(going, directions, strict=True):
+                descent.advance(direction)
+    return [descent.fit() for descent in descents]
+
+
+class _Descent:
+    """One problem's point, and the rules for moving it and for stopping."""
+
+    def __init__(
+        self, risk: Risk, lam: float, tol: float, limits: Limits, systems: Systems
+    ) -> None:
+        assert isinstance(risk.loss, _Differentiable)
+        self._risk, self._loss, self._lam, self._tol, self._limits = (
+            risk,
+            risk.loss,
+            lam,
+            tol,
+            limits,
+        )
+        self._cost, self._systems = risk.cost(lam), systems
+        self._alpha, self._fitted = np.zeros((2, len(risk.y)))
+        self._intercept = resting_level(risk)
+        if isinstance(risk.loss, Smooth):
+            require_consistent(risk, risk.loss, self._intercept)
+        self._unit = pull_unit(risk)
+        self._accuracy, self._idle = LOOSEST, 0
+        self.history: list[Certificate] = []
+        self.stop: Stop | None = None
+        self._record()
+
+    def balanced(self, alpha: Floats) -> Floats:
+        """With an intercept, the heavier of the two signs is scaled down until Σα = 0."""
+        up, down = alpha[alpha > 0].sum(), -alpha[alpha < 0].sum()
+        if not self._risk.fit_intercept or up == down:
+            return alpha
+        return alpha * min(up, down) / np.where(alpha > 0, up or 1, down or 1)
+
+    def consider(self, alpha: Floats, fitted: Floats) -> None:
+        """Start from this point instead, if it is better."""
+        intercept, risk = self._intercept, self._risk
+        with np.errstate(all="ignore"):
+            for _ in range(PATIENCE * risk.fit_intercept):
+                pull, curvature = (
+                    (risk.shares * slope(risk.y, fitted + intercept)).sum()
+                    for slope in (self._loss._pull, self._loss._curvature)
+                )
+                moved = intercept + pull / curvature
+                intercept = moved if risk(fitted + moved) < risk(fitted + intercept) else intercept
+        if self._objective(alpha, fitted, intercept) < self.history[-1].primal:
+            self._alpha, self._fitted, self._intercept = alpha, fitted, intercept
+            self.history.clear()
+            self._record()
+
+    def system(self) -> System:
+        risk, shortfall = self._risk, self._shortfall
+        curvature = self._loss._curvature(risk.y, self._fitted + self._intercept)
+        least = (DAMPING * np.abs(shortfall) + LEAST_CURVATURE * self._unit) / self._reach
+        roots = np.sqrt(self._cost * np.fmax(curvature, least))
+        enough = 0.3 * self._aim / self.history[-1].violation
+        accuracy = max(self._accuracy, min(enough, LOOSEST) * (not self._idle))
+        return System(roots, self._cost * shortfall / roots, risk.fit_intercept, accuracy)
+
+    def advance(self, direction: Direction) -> None:
+        """Go as far along the direction as pays. A short step asks for a more exact next one."""
+        before, length = self.history[-1], self._step_length(direction)
+        if length:
+            self._alpha, self._fitted, self._intercept = self._moved(direction, length)
+        self._record()
+        if length == 1 and not self._idle:
+            reduction = self.history[-1].violation / before.violation
+            self._accuracy = min(LOOSEST, max(reduction**1.5, TIGHTEST))
+        else:
+            self._accuracy = max(self._accuracy / (10 if length > 0.1 else 1000), TIGHTEST)
+
+    def fit(self) -> Fit:
+        stop = Stop.MAX_TIME if self.stop is None else self.stop
+        stop = Stop.CONVERGED if self.history[-1].violation <= self._tol else stop
+        last = self.history[-1]
+        last = Certificate(last.primal, last.dual, last.violation, not stop, last.steps)
+        point, history = (self._alpha, self._fitted, self._intercept), (*self.history[:-1], last)
+        return Fit(self._lam, *point, history, stop, self._systems.indefinite)
+
+    @property
+    def _reach(self) -> float:
+        return max(self._risk.spread, float(np.abs(self._risk.y - self._risk.mean).max()))
+
+    def _objective(self, alpha: Floats, fitted: Floats, intercept: float) -> float:
+        with np.errstate(all="ignore"):
+            return self._risk(fitted + intercept) + self._lam * float((alpha * fitted).sum())
+
+    def _moved(self, direction: Direction, length: float) -> tuple[Floats, Floats, float]:
+        return (
+            self._alpha + length * direction.step,
+            self._fitted + length * direction.change,
+            self._intercept + length * direction.shift,
+        )
+
+    def _step_length(self, direction: Direction) -> float:
+        """Judged by the objective or, where an indefinite K leaves it no floor, by the shortfall."""
+        risk, primal, shortfall = self._risk, self.history[-1].primal, self._shortfall
+        pulls = shortfall + self._alpha / self._cost
+        slope = -(risk.shares * (shortfall * direction.change + pulls * direction.shift)).sum()
+        for length in 0.5 ** np.arange(MAX_HALVINGS):
+            alpha, fitted, intercept = self._moved(direction, length)
+            if self._systems.indefinite:
+                left = self._loss._pull(risk.y, fitted + intercept) - alpha / self._cost
+                if self._size(left) <= (1 - ARMIJO * length) * self._size(shortfall):
+                    return float(length)
+            elif self._objective(alpha, fitted, intercept) <= (
+                primal + ARMIJO * length * min(slope, 0) + self._noise
+            ):
+                return float(length)
+        return 0.0
+
+    def _record(self) -> None:
+        """Certify the present point, and decide whether to stop there."""
+        risk, values = self._risk, self._fitted + self._intercept
+        pulls = self._loss._pull(risk.y, values)
+        if not np.isfinite(pulls).all():
+            raise ValueError(
+                "The loss's derivative is not finite at the values that the fit has reached. Scale "
+                "the target and the features, or raise lam."
+            )
+        self._shortfall = pulls - self._alpha / self._cost
+        violation = float(np.abs(self._shortfall).max()) / self._unit
+        primal = self._objective(self._alpha, self._fitted, self._intercept)
+        lengths = np.abs(self._alpha) * self._systems.lengths
+        shake = np.abs(values) + self._systems.lengths * math.sqrt(np.square(lengths).sum())
+        self._noise = 16 * EPSILON * (abs(primal) + (risk.shares * np.abs(pulls) * shake).sum())
+        improves = all(violation < 0.9 * entry.violation for entry in self.history[-PATIENCE:]) or (
+            not self._systems.indefinite and primal < self.history[-1].primal - self._noise
+        )
+        self._idle = 0 if improves else self._idle + 1
+        steps = len(self.history)
+        self.history.append(Certificate(primal, self._dual(primal), violation, False, steps))
+
+        # Where f fits closely all pulls are small, and the tolerance follows them down.
+        share = self._size(pulls) / (self._size(self._shortfall) or 1) * violation
+        self._aim = min(self._tol * min(1, share), POLISHED if self._limits.polish else math.inf)
+        if violation <= max(self._aim, POLISHED * min(1, self._tol)) or self._idle >= PATIENCE:
+            self.stop = Stop.ROUNDING
+        elif steps >= min(self._limits.max_steps, MAX_STEPS):
+            self.stop = Stop.MAX_ITER
+        else:
+            self.stop = Stop.MAX_TIME if self._limits.is_late() else None
+
+    def _dual(self, primal: float) -> float | None:
+        """At the nearest feasible α. The triangle inequality bounds what that adds to ‖f‖²."""
+        risk, cost = self._risk, self._cost
+        alpha = self.balanced(cost * self._loss._possible(risk.y, self._alpha / cost))
+        if (floors := self._loss._floor(risk.y - risk.offset, alpha / cost)) is None:
+            return None
+        moved = alpha - self._alpha
+        norm = ((alpha + moved) * self._fitted).sum()
+        norm += (np.abs(moved) * self._systems.lengths).sum() ** 2
+        # The losses with a known dual are never negative.
+        return min(max(float((risk.shares * floors).sum() - self._lam * norm), 0), primal)
+
+    def _size(self, values: Floats) -> float:
+        return math.sqrt((self._risk.shares * np.square(values)).sum())

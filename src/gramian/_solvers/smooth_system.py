@@ -1,0 +1,154 @@
+"""The linear systems of Newton's method, solved by conjugate gradients on products with K."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramian._gram.gram import Gram, Multiplier
+from gramian._gram.workers import Workers
+from gramian._solvers.conjugate import NotPositive, conjugate_gradients
+from gramian._solvers.limits import Limits
+from gramian._solvers.low_rank import pivoted_cholesky
+from gramian._solvers.qp import EPSILON
+from gramian._solvers.triangular import Cholesky, add_outer, bands
+from gramian._types import Floats
+
+# The preconditioner's rank, for each square root of the number of rows. A factorisation then costs
+# about as much as a few products.
+RANK_PER_ROOT = 5
+# Up to this rank the preconditioner costs next to nothing.
+LEAST_RANK = 300
+# float32 products serve while their error, as a share of the identity in I + SKS, is under this.
+MAX_FLOAT32_ERROR = 0.03
+# A system that takes longer is cut short. Newton's method goes on from where it got to.
+MAX_ITERATIONS = 500
+# Curvature further below zero than this share of the most that it could be is no rounding.
+NEGATIVE = 1e-5
+# The factor is weighted this many columns at a time, which spares a copy of it.
+COLUMNS = 4096
+
+
+@dataclass(frozen=True)
+class System:
+    """(I + SKS)v + shift·S1 = right, with S = diag(roots). The step is Sv."""
+
+    roots: Floats
+    right: Floats
+    #: Whether the step must sum to zero. If not, the shift is zero.
+    balanced: bool
+    #: The share of `right` that may be left.
+    accuracy: float
+
+    def shift(self, change: Floats) -> float:
+        """The shift that goes with a step whose product with K is `change`."""
+        left = self.roots @ (self.right - self.roots * change)
+        return float(left / (self.roots @ self.roots)) if self.balanced else 0.0
+
+
+@dataclass(frozen=True)
+class Direction:
+    """What a whole step adds to α, to f at each row, and to the intercept."""
+
+    step: Floats
+    change: Floats
+    shift: float
+
+
+class Systems:
+    """What all steps on one K share: its products, and a factor F of low rank with K ≈ FᵀF."""
+
+    def __init__(self, gram: Gram, indefinite: bool, room: float) -> None:
+        """`room` is the bytes that may be kept."""
+        self._gram, self.indefinite, self._room = gram, indefinite, room
+        #: √k(x, x) for each row.
+        self.lengths = np.sqrt(np.abs(gram.diagonal()))
+        self._factor: Floats | None = None
+        self._exact_times = gram.exact().multiplier()
+        self._kept: dict[bool, Multiplier] = {}
+
+    def times(self, vectors: Floats, deadline: float) -> Floats:
+        """K times each row of `vectors`, in float64."""
+        return self._kept.get(True, self._exact_times)(vectors.T, deadline).T
+
+    def solve(self, systems: Sequence[System], limits: Limits) -> list[Direction]:
+        """One pass over K serves an iteration of all the systems."""
+        roots = np.column_stack([system.roots for system in systems])
+        normals = roots / np.linalg.norm(roots, axis=0) * [system.balanced for system in systems]
+        factor, workers = self._low_rank(limits), self._gram.workers
+        inverses = [_Preconditioner(factor, system, workers, limits) for system in systems]
+        multiply = self._multiplier(np.square(roots.T * self.lengths).sum(axis=1).max())
+
+        def allowed(vectors: Floats) -> Floats:
+            return np.asarray(vectors - normals * (normals * vectors).sum(axis=0))
+
+        def times(vectors: Floats) -> Floats:
+            images = multiply(steps := roots * vectors, limits.deadline)
+            most = np.square(self.lengths @ np.abs(steps))
+            self.indefinite |= bool(((steps * images).sum(axis=0) < -NEGATIVE * most).any())
+            return allowed(vectors + roots * images)
+
+        def precondition(residuals: Floats) -> Floats:
+            pairs = zip(inverses, residuals.T, strict=True)
+            return allowed(np.column_stack([inverse(residual) for inverse, residual in pairs]))
+
+        right = allowed(np.column_stack([system.right for system in systems]))
+        goals = np.linalg.norm(right, axis=0) * [system.accuracy for system in systems]
+        solution = np.zeros_like(right)
+        with contextlib.suppress(NotPositive):
+            for solution, residual in itertools.islice(  # noqa: B007
+                conjugate_gradients(times, precondition, right), MAX_ITERATIONS
+            ):
+                if (np.linalg.norm(residual, axis=0) <= goals).all():
+                    break
+        steps = (roots * allowed(solution)).T
+        changes = self.times(steps, limits.last_moment)
+        return [
+            Direction(step, change, system.shift(change))
+            for system, step, change in zip(systems, steps, changes, strict=True)
+        ]
+
+    def _multiplier(self, trace: float) -> Multiplier:
+        """In float32, unless SKS is so large that its rounding would hide the identity."""
+        exact = self._gram.is_exact or trace * self._gram.rounding > MAX_FLOAT32_ERROR
+        if exact not in self._kept:
+            gram = self._gram.exact() if exact else self._gram
+            self._kept = {exact: gram.multiplier(self._room / 2)}
+        return self._kept[exact]
+
+    def _low_rank(self, limits: Limits) -> Floats:
+        if self._factor is None:
+            rows, random = len(self._gram), np.random.default_rng(0)
+            wanted = min(RANK_PER_ROOT * math.sqrt(rows), self._room / 2 / (8 * rows))
+            rank, deadline = min(rows, max(LEAST_RANK, int(wanted))), limits.with_time_share(0.3)
+            factor, _ = pivoted_cholesky(self._gram.exact(), rank, random, deadline.deadline)
+            self._factor = np.asarray(factor, float)
+        return self._factor
+
+
+class _Preconditioner:
+    """The inverse of I + SFᵀFS, by Woodbury's identity, within the system's constraint."""
+
+    def __init__(self, factor: Floats, system: System, workers: Workers, limits: Limits) -> None:
+        self._factor, self._roots = factor, system.roots
+        core = np.zeros((len(factor), len(factor)))
+        for columns in bands(len(self._roots), COLUMNS):
+            part = factor[:, columns] * self._roots[columns]
+            add_outer(core, part, workers, limits.deadline)
+        # The identity must not be lost in the rounding of the rest.
+        core[np.diag_indices_from(core)] += 1 + 100 * EPSILON * core.trace()
+        self._core = Cholesky(core, workers, limits.deadline)
+        self._normal = self._inverse(self._roots) if system.balanced else None
+
+    def __call__(self, residual: Floats) -> Floats:
+        guess = self._inverse(residual)
+        if self._normal is not None:
+            guess -= self._roots @ guess / (self._roots @ self._normal) * self._normal
+        return guess
+
+    def _inverse(self, vector: Floats) -> Floats:
+        weights = self._core.solve(self._factor @ (self._roots * vector)[:, None])[:, 0]
+        return np.asarray(vector - self._roots * (weights @ self._factor))

@@ -1,0 +1,95 @@
+"""What checking one of a model's problems finds, and what checking all of them adds up to."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse
+
+from gramian._types import Floats, Indices, Matrix
+
+# Two float64 computations of one sum differ by under this share of its terms' total size.
+ROUNDING = 1e-12
+# A coefficient or a sum that is within this share of its bound is on it.
+NEARLY = 1e-9
+
+
+@dataclass(frozen=True)
+class Objectives:
+    """Of one problem: a pair of classes, a class against the rest, or a target."""
+
+    primal: float
+    dual: float | None
+    violation: float
+    #: Whether the fit's rule for stopping holds.
+    optimal: bool
+    #: Whether the coefficients meet the dual's constraints.
+    feasible: bool = True
+    #: How much of `primal` may be rounding.
+    noise: float = 0.0
+
+
+@dataclass
+class Audit:
+    problems: list[Objectives] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    #: One row for each row of the data, and one column for each problem that it is in.
+    alpha: Floats | None = None
+    slack: Floats | None = None
+    status: NDArray[np.str_] | None = None
+    loo_bound: float | None = None
+    #: Whether the problems are all that the model's own certificate covers.
+    complete: bool = True
+
+    def trusted(self, model: Any, name: str, used: NDArray[Any]) -> Floats:
+        """What the public attribute `name` holds. `used` is the copy that the model predicts with."""
+        shown = getattr(model, name)
+        shown = np.asarray(shown.toarray() if hasattr(shown, "toarray") else shown)
+        if shown.size == used.size and np.array_equal(shown.flat, used.astype(shown.dtype).flat):
+            return used
+        self.faults.append(f"{name} was changed after the fit.")
+        usable = shown.size == used.size and np.isfinite(shown).all()
+        return shown.astype(float).reshape(used.shape) if usable else used
+
+    def match_centres(self, name: str, copies: tuple[Any, Any], points: Any, rows: Indices) -> None:
+        """Note a fault unless the public and the private centres are these rows of the data."""
+        given = points[rows]
+        for centres in copies:
+            if np.shape(centres) != given.shape:
+                self.faults.append(f"{name} has shape {np.shape(centres)}, not {given.shape}.")
+                return
+            if len(differing := _differing_rows(centres, given)):
+                self.faults.append(
+                    f"{name} differs from X in {len(differing):,} row(s), first at row "
+                    f"{rows[differing].min()}: the model was altered, or trained on other data."
+                )
+                return
+
+
+def require_rows(points: Any, rows: int) -> None:
+    if points.shape[0] != rows:
+        raise ValueError(
+            f"X has {points.shape[0]:,} rows, but the model was trained on {rows:,}. A certificate "
+            "concerns the training data: give all of its rows, in their order."
+        )
+
+
+def class_numbers(model: Any, y: NDArray[Any], weights: Floats) -> tuple[Indices, Floats]:
+    """Each row's place in `classes_`, and weights that leave out the classes that the fit did."""
+    names, numbers = np.unique(y, return_inverse=True)
+    places = {name: place for place, name in enumerate(model.classes_.tolist())}
+    labels = np.array([places.get(name, -1) for name in names.tolist()])[numbers]
+    given = getattr(model, "class_weight", None)
+    for name in np.unique(y[(labels < 0) & (weights > 0)]).tolist():
+        if not (isinstance(given, dict) and given.get(name) == 0):
+            raise ValueError(f"y holds {name!r}, but the model's classes are {list(places)}.")
+    return np.maximum(labels, 0), weights * (labels >= 0)
+
+
+def _differing_rows(ours: Matrix, theirs: Matrix) -> Indices:
+    """Scaling the same data again may round it differently, and that is no difference."""
+    convert: Any = csr_array if issparse(ours) or issparse(theirs) else np.asarray
+    one, other = convert(ours, dtype=float), convert(theirs, dtype=float)
+    distances, sizes = (np.ravel(abs(part).sum(axis=1)) for part in (one - other, other))
+    return np.flatnonzero(~(distances <= ROUNDING * sizes))

@@ -1,0 +1,107 @@
+"""The optimality conditions of ½‖f‖² plus a piecewise-quadratic loss, written out row by row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._types import Floats, Mask
+from gramian.duality._audit import NEARLY, Objectives
+
+
+@dataclass(frozen=True)
+class Box:
+    """A row's loss is the largest β·(y − value) − tube·|β| − ridge·β²/2 in lower ≤ β ≤ upper."""
+
+    y: Floats
+    beta: Floats
+    #: f + intercept at each row.
+    values: Floats
+    intercept: float
+    lower: Floats
+    upper: Floats
+    #: What Σβ has to be, or None without an intercept.
+    total: float | None = 0.0
+    tube: float = 0.0
+    ridge: Floats | float = 0.0
+
+    def objectives(
+        self,
+        tol: float,
+        noise: float,
+        sides: tuple[Mask, ...] = (),
+        norms: tuple[float, float] | None = None,
+    ) -> Objectives:
+        """`noise` bounds the rounding of a value. `norms` are ‖f‖² in the primal and the dual.
+
+        `sides` are the groups of rows that have a fixed sum each, if there are several.
+        """
+        beta, total = self.beta, self.total or 0.0
+        norm, dual_norm = norms or (float(beta @ (self.values - self.intercept)),) * 2
+        primal = norm / 2 + self._losses(noise).sum() + self.intercept * total
+        if np.isinf(primal) and not self.tube and (least := (self.y * self.values).min()) > 0:
+            # A hard margin is met by scaling f up.
+            primal = norm / 2 / least**2 if self._is_hard_margin() else primal
+        dual = (
+            beta * (self.y - self.ridge * beta / 2) - self.tube * np.abs(beta)
+        ).sum() - dual_norm / 2
+        violation, feasible = self._violation(sides), self._is_feasible()
+        optimal = feasible and violation <= tol + 2 * noise
+        pulls = np.where(np.isfinite(reach := self.upper - self.lower), reach, np.abs(beta))
+        return Objectives(primal, dual, violation, optimal, feasible, noise * pulls.sum())
+
+    @cached_property
+    def excess(self) -> Floats:
+        """How far each row is past the point where its loss begins; negative short of it."""
+        errors = self.y - self.values
+        pulls_up, pulls_down = self.upper > 0, self.lower < 0
+        beyond = np.where(
+            pulls_up == pulls_down, np.abs(errors), np.where(pulls_up, 1, -1) * errors
+        )
+        return np.asarray(beyond - self.tube)
+
+    def status(self, tol: float) -> NDArray[np.str_]:
+        """By each row's value. Within `tol` of the margin, a coefficient at a bound decides."""
+        bounded = ~self._can(+1) & (self.beta > 0) | ~self._can(-1) & (self.beta < 0)
+        soft = np.greater(self.ridge, 0) & (self.beta != 0)
+        inside = self.excess > np.where(bounded | soft, 0, tol)
+        outside = self.excess < np.where(self.beta == 0, 0, -tol)
+        return np.select([inside, outside], ["inside", "outside"], "on")
+
+    def _losses(self, noise: float) -> Floats:
+        excess = np.maximum(self.excess, 0)
+        reach = np.where(self.y > self.values, self.upper, -self.lower)
+        if np.any(self.ridge):
+            pull = np.minimum(reach, excess / self.ridge)
+            return np.asarray(pull * (excess - self.ridge * pull / 2))
+        counts = excess > np.where(np.isinf(reach), noise, 0)
+        return np.asarray(np.where(counts, reach, 0) * excess)
+
+    def _is_hard_margin(self) -> bool:
+        return bool((np.isinf(self.upper) != np.isinf(self.lower)).all())
+
+    def _can(self, direction: int) -> Mask:
+        room = self.upper - self.beta if direction > 0 else self.beta - self.lower
+        return room > NEARLY * np.abs(self.beta)
+
+    def _violation(self, sides: tuple[Mask, ...]) -> float:
+        """A row that could rise must not be under its target, nor one that could fall above it."""
+        errors = self.y - self.values - self.ridge * self.beta
+        rising = np.where(
+            self._can(+1), errors - np.where(self.beta < 0, -1, 1) * self.tube, -np.inf
+        )
+        falling = np.where(
+            self._can(-1), errors - np.where(self.beta > 0, 1, -1) * self.tube, np.inf
+        )
+        worst = [0, rising.max(initial=0), -falling.min(initial=0)]
+        # Where a sum is fixed, coefficients move in pairs, and the two violations add up.
+        for side in sides or ([np.ones(len(errors), bool)] if self.total is not None else []):
+            worst.append(rising[side].max(initial=-np.inf) - falling[side].min(initial=np.inf))
+        return float(np.max(worst))
+
+    def _is_feasible(self) -> bool:
+        slack = NEARLY * np.abs(self.beta)
+        inside = ((self.lower - slack <= self.beta) & (self.beta <= self.upper + slack)).all()
+        balanced = self.total is None or abs(self.beta.sum() - self.total) <= slack.sum()
+        return bool(inside and balanced)

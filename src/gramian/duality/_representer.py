@@ -1,0 +1,164 @@
+"""Audits `KernelRegressor` and `KernelClassifier`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._estimators import inputs
+from gramian._solvers.risk import Risk
+from gramian._solvers.smooth_start import pull_unit
+from gramian._types import Floats
+from gramian.duality._audit import (
+    NEARLY,
+    ROUNDING,
+    Audit,
+    Objectives,
+    class_numbers,
+    require_rows,
+)
+from gramian.duality._box import Box
+from gramian.duality._products import Products
+from gramian.duality._span import Span
+from gramian.losses import _Differentiable, _PiecewiseQuadratic
+
+
+@dataclass(frozen=True)
+class _Function:
+    """One output of a model. Arrays have an entry for each row."""
+
+    lam: float
+    alpha: Floats
+    values: Floats
+    intercept: float
+    #: ‖f‖², and the same of the function that `alpha` stands for in the dual.
+    squared_norms: tuple[float, float]
+    #: A bound on the rounding of a value.
+    noise: float
+
+
+def audit_representer(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
+    audit, whole, objective = Audit(), model._whole, model._objective
+    points = model._points(X, fitting=False)
+    require_rows(points, model._alpha.shape[1])
+    weights = inputs.checked_weights(sample_weight, points.shape[0])
+    target = inputs.checked_target(model, y, len(weights), numeric=not model._classifies)
+    if model._classifies:
+        class_numbers(model, target, weights)
+    targets = model._signs(target) if model._classifies else target[None]
+
+    coefficients = audit.trusted(model, "dual_coef_", whole.coefficients.T).T
+    intercepts = audit.trusted(model, "intercept_", whole.intercepts)
+    centres = np.arange(len(weights)) if model._centres is None else model._centres
+    if whole.kernel is not None:
+        audit.match_centres("X_fit_", (model.X_fit_, whole.centres), points, centres)
+    products = Products.of(whole.kernel, points)
+    fitted = products(centres, coefficients)
+    noise = ROUNDING * (products.magnitude + np.abs(intercepts).max())
+
+    alpha = coefficients if model._centres is None else model._alpha
+    shares, counted = weights / weights.sum(), weights > 0
+    feasible = _feasible(objective, targets, alpha, np.outer(0.5 / model._lams, shares))
+    if model._centres is None:
+        moved = feasible - alpha
+        norms = (alpha * fitted).sum(axis=1)
+        dual_norms = (feasible * (fitted + products(centres, moved))).sum(axis=1)
+    else:
+        span = Span(products, centres)
+        norms = span.squared_norms(coefficients)
+        dual_norms = np.square(span.projected(feasible)).sum(axis=1)
+
+    values, statuses = fitted + intercepts[:, None], []
+    for at, lam in enumerate(model._lams):
+        risk = Risk(objective.loss, targets[at, counted], shares[counted], objective.fit_intercept)
+        parts = alpha[at, counted], values[at, counted], intercepts[at]
+        function = _Function(lam, *parts, (norms[at], dual_norms[at]), noise)
+        found = _objectives(risk, function, feasible[at, counted], model.tol)
+        if objective.regulariser is not None:
+            found = _regularised(found, risk, function, objective.regulariser)
+        stray = alpha[at, ~counted].any()
+        audit.problems.append(replace(found, feasible=found.feasible and not stray))
+        if isinstance(objective.loss, _PiecewiseQuadratic):
+            everywhere = replace(function, alpha=alpha[at], values=values[at])
+            statuses.append(_status(risk, targets[at], shares, everywhere, model.tol))
+    audit.alpha = (alpha * targets + 0.0 if objective.loss._needs_signs else alpha.copy()).T
+    audit.slack = _slack(objective.loss, targets, values).T
+    audit.status = np.array(statuses).T if statuses else None
+    return audit
+
+
+def _feasible(objective: Any, y: Floats, alpha: Floats, cost: Floats) -> Floats:
+    """Newton's α can lie just outside the dual's domain. The dual is taken just inside."""
+    if not isinstance(objective.loss, _Differentiable):
+        return alpha
+    inside = cost * objective.loss._possible(y, alpha / np.where(cost > 0, cost, 1))
+    if np.allclose(inside, alpha, rtol=ROUNDING, atol=0):
+        return alpha
+    if not objective.fit_intercept:
+        return inside
+    up, down = (np.maximum(sign * inside, 0).sum(axis=1, keepdims=True) for sign in (1, -1))
+    heavier = np.where(inside > 0, up, down)
+    return np.asarray(inside * np.minimum(up, down) / np.where(heavier > 0, heavier, 1))
+
+
+def _objectives(risk: Risk, f: _Function, feasible: Floats, tol: float) -> Objectives:
+    if math.isinf(f.lam):
+        # A regulariser chose f = 0, which is the solution for no finite lam.
+        return Objectives(risk(f.values), None, 0, True, feasible=not f.alpha.any())
+    if isinstance(risk.loss, _Differentiable):
+        return _smooth(risk, risk.loss, f, feasible, tol)
+    box, scale = _box(risk, risk.y, risk.shares, f), 2 * f.lam
+    found = box.objectives(tol * risk.spread, f.noise, norms=f.squared_norms)
+    assert found.dual is not None
+    primal, dual, noise = (scale * value for value in (found.primal, found.dual, found.noise))
+    return replace(
+        found, primal=primal, dual=dual, violation=found.violation / risk.spread, noise=noise
+    )
+
+
+def _smooth(
+    risk: Risk, loss: _Differentiable, f: _Function, feasible: Floats, tol: float
+) -> Objectives:
+    """Stationarity says that each α is its row's cost times minus the slope of its loss."""
+    cost, pulls, unit = risk.cost(f.lam), loss._pull(risk.y, f.values), pull_unit(risk)
+    violation = float(np.abs(pulls - f.alpha / cost).max()) / unit
+    shake = f.noise * np.abs(loss._curvature(risk.y, f.values)).max() / unit
+    primal, dual = risk(f.values) + f.lam * f.squared_norms[0], None
+    if (
+        floors := loss._floor(risk.y - risk.offset, loss._possible(risk.y, feasible / cost))
+    ) is not None:
+        dual = max(0.0, float(risk.shares @ floors) - f.lam * f.squared_norms[1])
+    balanced = not risk.fit_intercept or abs(f.alpha.sum()) <= NEARLY * np.abs(f.alpha).sum()
+    noise = f.noise * float(risk.shares @ np.abs(pulls) + f.noise + f.lam * np.abs(f.alpha).sum())
+    return Objectives(primal, dual, violation, violation <= tol + shake, balanced, noise)
+
+
+def _regularised(found: Objectives, risk: Risk, f: _Function, regulariser: Any) -> Objectives:
+    """A norm that sits at a jump of the regulariser is taken on the side that the fit took it."""
+    norm = np.sqrt(max(f.squared_norms[0], 0))
+    penalty, nearby = (float(regulariser(norm * share)) for share in (1, 1 - 1e-4))
+    penalty = penalty if penalty - nearby <= 1e-2 * abs(nearby) else nearby
+    noise = found.noise + (0 if math.isinf(penalty) else abs(penalty - nearby))
+    return replace(found, primal=risk(f.values) + penalty, dual=None, noise=noise)
+
+
+def _box(risk: Risk, y: Floats, shares: Floats, f: _Function) -> Box:
+    assert isinstance(risk.loss, _PiecewiseQuadratic)
+    pulls, cost = risk.loss._pulls(y), shares / (2 * f.lam)
+    # A row without cost has no room to move, but its margin is still where it was.
+    cost = np.maximum(cost, 1e-300)
+    bounds, total = (cost * pulls.least, cost * pulls.most), 0.0 if risk.fit_intercept else None
+    y, values, intercept = (value - risk.offset for value in (y, f.values, f.intercept))
+    return Box(y, f.alpha, values, intercept, *bounds, total, pulls.tube, pulls.softness / cost)
+
+
+def _status(risk: Risk, y: Floats, shares: Floats, f: _Function, tol: float) -> NDArray[np.str_]:
+    return _box(risk, y, shares, f).status(tol * risk.spread + 2 * f.noise)
+
+
+def _slack(loss: Any, y: Floats, values: Floats) -> Floats:
+    if loss._needs_signs:
+        return np.maximum(1 - y * values, 0)
+    return np.asarray(np.maximum(np.abs(y - values) - getattr(loss, "epsilon", 0), 0))

@@ -1,0 +1,175 @@
+"""Audits the five SVMs."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from gramian._estimators import inputs
+from gramian._training.classes import nu_is_feasible
+from gramian._types import Floats, Indices
+from gramian.duality._audit import (
+    NEARLY,
+    ROUNDING,
+    Audit,
+    Objectives,
+    require_rows,
+    class_numbers,
+)
+from gramian.duality._box import Box
+from gramian.duality._products import Products
+
+
+def audit_svm(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
+    audit, machine, sign = Audit(), model._machine, model._sign()
+    if hasattr(model, "_fit_rows"):
+        points = inputs.checked_block(model._fit_function(X, X), (np.shape(X)[0],) * 2)
+    else:
+        points = inputs.checked_points(model, X, fitting=False)
+    require_rows(points, model.shape_fit_[0])
+    weights = inputs.checked_weights(sample_weight, points.shape[0])
+
+    expansion, support = machine.expansion, machine.support
+    coefficients = sign * audit.trusted(model, "dual_coef_", sign * expansion.coefficients)
+    intercepts = sign * audit.trusted(model, "intercept_", sign * expansion.intercepts)
+    audit.trusted(model, "support_", support)
+    if expansion.kernel is not None:
+        copies = model.support_vectors_, expansion.centres
+        audit.match_centres("support_vectors_", copies, points, support)
+
+    beta = np.zeros((len(coefficients), len(weights)))
+    beta[:, support] = coefficients
+    products = Products.of(expansion.kernel, points)
+    if is_classifier(model):
+        target = inputs.checked_target(model, y, len(weights), numeric=False)
+        _audit_pairs(
+            audit, model, products, beta, intercepts, *class_numbers(model, target, weights)
+        )
+    else:
+        if model._kind == "one_class":
+            y = np.zeros(len(weights))
+        target = inputs.checked_target(model, y, len(weights), numeric=True)
+        _audit_single(audit, model, products, beta[0], intercepts[0], target, weights)
+    return audit
+
+
+def _audit_single(
+    audit: Audit, model: Any, products: Products, beta: Floats, b: float, y: Floats, weights: Floats
+) -> None:
+    values = products(np.arange(len(y)), beta[None])[0] + b
+    noise = ROUNDING * (products.magnitude + abs(b))
+    cost = _cost(getattr(model, "C", 1), weights)
+    if model._kind == "one_class":
+        box = Box(y, beta, values, b, np.zeros(len(y)), cost, total=model.nu * cost.sum())
+        # The fit moves the boundary out by a hair, so that the rows on it count as inside.
+        found = box.objectives(model.tol, 20 * noise)
+    elif model._kind == "epsilon_svr":
+        box = Box(y, beta, values, b, -cost, cost, tube=model.epsilon)
+        found = box.objectives(model.tol, noise)
+    else:
+        box, found = _nu_tube(Box(y, beta, values, b, -cost, cost), model.nu, model.tol, noise)
+    audit.problems.append(found)
+    audit.alpha, audit.slack = beta[:, None], np.maximum(box.excess, 0)[:, None]
+    audit.status = box.status(model.tol + 2 * noise)[:, None]
+
+
+def _nu_tube(box: Box, nu: float, tol: float, noise: float) -> tuple[Box, Objectives]:
+    """ν-SVR is ε-SVR at the ε that it found, with ε·ν·Σcost added to both objectives."""
+    sizes, errors, budget = np.abs(box.beta), np.abs(box.y - box.values), nu * box.upper.sum()
+    least = errors[sizes < (1 - NEARLY) * box.upper].max(initial=0)
+    most = errors[sizes > 0].min(initial=np.inf)
+    spent = sizes.sum() >= (1 - NEARLY) * budget
+    box = replace(box, tube=(least + most) / 2 if spent else 0.0)
+    # The two directions have a sum each, so their violations do not add up.
+    found = box.objectives(
+        tol, noise, sides=(box.beta > 0, box.beta < 0) if spent else (sizes < 0,)
+    )
+    assert found.dual is not None
+    feasible = found.feasible and sizes.sum() <= (1 + NEARLY) * budget
+    primal, dual = found.primal + box.tube * budget, found.dual + box.tube * sizes.sum()
+    return box, replace(found, primal=primal, dual=dual, feasible=feasible)
+
+
+def _audit_pairs(
+    audit: Audit,
+    model: Any,
+    products: Products,
+    beta: Floats,
+    intercepts: Floats,
+    labels: Indices,
+    weights: Floats,
+) -> None:
+    """Row s of `beta` holds each data row's coefficient against the s-th of the other classes."""
+    members = [np.flatnonzero(labels == label) for label in range(len(beta) + 1)]
+    fitted, weights = _pair_values(products, beta, labels), weights * model.class_weight_[labels]
+    noise = ROUNDING * (products.magnitude + np.abs(intercepts).max())
+    audit.alpha, audit.slack = np.zeros((2, *beta.T.shape))
+    audit.status = np.full(beta.T.shape, "outside")
+    pairs = itertools.combinations(range(len(members)), 2)
+    for (first, second), b in zip(pairs, intercepts, strict=True):
+        rows = np.r_[members[first], members[second]]
+        y = np.where(labels[rows] == first, 1.0, -1.0)
+        slots = np.where(y > 0, second - 1, first)
+        reach = y * _cost(getattr(model, "C", 1), weights[rows])
+        limits = np.minimum(reach, 0), np.maximum(reach, 0)
+        box = Box(y, beta[slots, rows], fitted[slots, rows] + b, b, *limits)
+        margin = 1.0
+        if model._kind == "c_svc":
+            audit.problems.append(box.objectives(model.tol, noise))
+        else:
+            box, margin = _audit_nu_margin(audit, box, model.nu, model.tol, noise)
+        audit.alpha[rows, slots] = y * box.beta + 0.0
+        audit.slack[rows, slots] = np.maximum(1 - y * box.values, 0)
+        status = box.status(model.tol / min(1, margin) + 2 * noise)
+        by_value = np.where(y * box.values < 1, "inside", "outside")
+        audit.status[rows, slots] = np.where(reach != 0, status, by_value)
+    if _has_fixed_problem(model):
+        audit.loo_bound = float(beta.any(axis=0).sum() / np.count_nonzero(weights))
+
+
+def _pair_values(products: Products, beta: Floats, labels: Indices) -> Floats:
+    """Each row's f in each of its pairs, laid out as `beta`."""
+    fitted, rows = np.zeros_like(beta), np.arange(len(labels))
+    for label in range(len(beta) + 1):
+        own, others = rows[labels == label], rows[labels != label]
+        sums, theirs = products(own, beta[:, own]), labels[others]
+        fitted[:, own] += sums[:, own]
+        fitted[label - (label > theirs), others] += sums[theirs - (theirs > label), others]
+    return fitted
+
+
+def _audit_nu_margin(
+    audit: Audit, box: Box, nu: float, tol: float, noise: float
+) -> tuple[Box, float]:
+    """ν-SVC, divided by its margin ρ, is C-SVC with C = 1/ρ. Its certificate is undivided."""
+    sides, mass = (box.upper.sum(), -box.lower.sum()), np.abs(box.beta).sum()
+    if not mass:
+        # The pair was left as a tie, which is right only where ν cannot be met.
+        walkover = not nu_is_feasible(nu, min(sides), sum(sides))
+        audit.problems.append(Objectives(0, None, 0 if walkover else math.inf, walkover))
+        audit.complete = False
+        return box, 1
+    margin = min(nu * sum(sides), 2 * min(sides)) / mass
+    box = replace(box, lower=box.lower / margin, upper=box.upper / margin)
+    found = box.objectives(tol / margin, noise, sides=(box.y > 0, box.y < 0))
+    assert found.dual is not None
+    primal, dual = (margin**2 * (value - mass) for value in (found.primal, found.dual))
+    violation, noise = margin * found.violation, margin**2 * found.noise
+    audit.problems.append(
+        replace(found, primal=primal, dual=dual, violation=violation, noise=noise)
+    )
+    return box, margin
+
+
+def _cost(C: float, weights: Floats) -> Floats:
+    return np.where(weights > 0, C, 0) * weights
+
+
+def _has_fixed_problem(model: Any) -> bool:
+    """Whether leaving out a row leaves the kernel and the other rows' costs as they are."""
+    has_gamma = isinstance(model.kernel, str) and model.kernel not in ("linear", "precomputed")
+    follows_rows = model.class_weight == "balanced" or (has_gamma and model.gamma == "scale")
+    return model._kind == "c_svc" and not follows_rows

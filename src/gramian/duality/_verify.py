@@ -1,0 +1,163 @@
+"""`verify`, and what it returns."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from gramian._estimators.lasso import Lasso
+from gramian._estimators.representer_fit import BaseRepresenter
+from gramian._estimators.ridge import KernelRidge
+from gramian._estimators.svm import BaseSVM
+from gramian._gram.tiled import MAX_ROWS_ALWAYS_EXACT
+from gramian._solvers.certificate import Certificate
+from gramian._types import Floats
+from gramian.duality._audit import Audit
+from gramian.duality._lasso import audit_lasso
+from gramian.duality._representer import audit_representer
+from gramian.duality._ridge import audit_ridge
+from gramian.duality._svm import audit_svm
+
+AUDITS: dict[type, Callable[[Any, Any, Any, Any], Audit]] = {
+    BaseSVM: audit_svm,
+    KernelRidge: audit_ridge,
+    BaseRepresenter: audit_representer,
+    Lasso: audit_lasso,
+}
+# The share by which an objective may differ from the fit's own, beyond that fit's gap: where the
+# fit had float64 kernel values, and where it may have had float32 ones.
+FLOAT64_AGREEMENT, FLOAT32_AGREEMENT = 1e-6, 1e-3
+CAUSES = "The model was altered, or these are not the data and weights that it was trained on."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification(Certificate):
+    """A certificate that was recomputed from the model's coefficients and the data.
+
+    The arrays have one entry for each row. Where a row is in several problems they have a column
+    for each: its other classes in an SVM, and otherwise the classes or targets.
+
+    Attributes
+    ----------
+    primal, dual, gap, violation
+        As in `certificate_`.
+    converged : bool
+        Whether the model meets its tolerance on this data, and there are no `faults`.
+    faults : tuple of str
+        Each way in which the model disagrees with the data or with its own certificate.
+    alpha : ndarray or None
+        The dual variable: at least 0 in a classifier, and signed in a regressor.
+    slack : ndarray or None
+        How far the row falls short of the margin, or lies outside the tube.
+    status : ndarray of str, or None
+        "outside" the margin (it costs nothing), "on" it, or "inside" it (it has slack).
+    loo_bound : float or None
+        For `SVC`, the share of support vectors, which bounds the leave-one-out error. None where
+        the kernel or the costs depend on the rows.
+    """
+
+    faults: tuple[str, ...]
+    alpha: Floats | None
+    slack: Floats | None
+    status: NDArray[np.str_] | None
+    loo_bound: float | None
+
+    def __repr__(self) -> str:
+        return " ".join([super().__repr__() + "." * bool(self.faults), *self.faults])
+
+
+def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Verification:
+    """Recompute a model's certificate from scratch, in float64 and without the solver's code.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted SVM, `KernelRidge`, `KernelRegressor`, `KernelClassifier` or `Lasso`; or a search
+        or pipeline that ends in one.
+    X, y, sample_weight
+        As they were given to `fit`.
+
+    Returns
+    -------
+    Verification
+        The certificate, each row's `alpha`, `slack` and `status`, `loo_bound`, and `faults`.
+        `converged` says whether the model holds.
+
+    Examples
+    --------
+    >>> from gramian import SVC
+    >>> from gramian.duality import verify
+    >>> X, y = [[0], [1], [3], [5]], ["no", "no", "yes", "yes"]
+    >>> model = SVC(kernel="linear").fit(X, y)
+    >>> result = verify(model, X, y)
+    >>> result.converged, result.status.tolist(), result.loo_bound
+    (True, ['outside', 'on', 'on', 'outside'], 0.5)
+    >>> model.intercept_ += 0.5
+    >>> verify(model, X, y).faults[0]
+    'intercept_ was changed after the fit.'
+    """
+    if isinstance(model, Pipeline):
+        if len(model) == 1:
+            return verify(model[-1], X, y, sample_weight)
+        # Steps that were fitted to the rows make the kernel depend on them.
+        return replace(verify(model[-1], model[:-1].transform(X), y, sample_weight), loo_bound=None)
+    if hasattr(model, "refit") and hasattr(model, "estimator"):
+        check_is_fitted(model)
+        if not model.refit:
+            raise ValueError("A search with refit=False has no model to verify.")
+        return verify(model.best_estimator_, X, y, sample_weight)
+    for kind, audit in AUDITS.items():
+        if isinstance(model, kind):
+            check_is_fitted(model)
+            if model.certificate_ is None:
+                raise ValueError(
+                    "This model came from a LIBSVM file, which does not say what problem it "
+                    "solves, so there is nothing to verify it against."
+                )
+            with np.errstate(over="ignore", invalid="ignore"):
+                return _verdict(audit(model, X, y, sample_weight), model.certificate_)
+    raise TypeError(
+        "verify takes Gramian's SVMs, KernelRidge, KernelRegressor, KernelClassifier and Lasso, or "
+        f"a search or pipeline that ends in one, not {type(model).__name__}."
+    )
+
+
+def _verdict(audit: Audit, claim: Certificate) -> Verification:
+    problems, faults = audit.problems, list(audit.faults)
+    primal = float(sum(problem.primal for problem in problems))
+    violation = float(np.max([problem.violation for problem in problems]))
+    duals = [problem.dual for problem in problems if problem.dual is not None]
+    feasible = all(problem.feasible for problem in problems)
+    optimal = all(problem.optimal for problem in problems)
+    if not feasible:
+        faults.append(f"The coefficients break the constraints of their problem. {CAUSES}")
+    elif claim.converged and not optimal:
+        faults.append(f"The fit claims to have converged, but it is not optimal here. {CAUSES}")
+    elif audit.complete and not _agrees(audit, primal, claim):
+        faults.append(f"The fit claims an objective of {claim.primal:.8g}. {CAUSES}")
+    # The fit knows of indefinite kernels, for which the dual bounds nothing.
+    bounds = feasible and claim.dual is not None and len(duals) == len(problems)
+    converged = optimal and claim.converged and not faults
+    alpha, slack, status = (
+        table if table is None or table.shape[1] > 1 else table[:, 0]
+        for table in (audit.alpha, audit.slack, audit.status)
+    )
+    return Verification(
+        *(primal, float(sum(duals)) if bounds else None, violation, converged, claim.steps),
+        *(tuple(faults), alpha, slack, status, audit.loo_bound if converged and bounds else None),
+    )
+
+
+def _agrees(audit: Audit, primal: float, claim: Certificate) -> bool:
+    if math.isinf(claim.primal) or (claim.gap is None and not claim.converged):
+        return True
+    exact = audit.slack is None or len(audit.slack) <= MAX_ROWS_ALWAYS_EXACT
+    allowed = (FLOAT64_AGREEMENT if exact else FLOAT32_AGREEMENT) * abs(claim.primal)
+    for problem in audit.problems:
+        allowed += problem.noise
+    return abs(primal - claim.primal) <= allowed + abs(claim.gap or 0)
