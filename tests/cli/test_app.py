@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import svm
-from sklearn.metrics import balanced_accuracy_score, r2_score
+from sklearn import linear_model, svm
+from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 
-from gramian import SVC, load, save
-from gramian._cli import main
+from gramian import SVC, KernelRidge, load, save
 from gramian.io import write_libsvm
+from gramian.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
 
 RNG = np.random.default_rng(0)
 X, X_TEST = RNG.normal(size=(2, 60, 3)) * [1, 10, 100] + 5
@@ -25,20 +25,13 @@ Y, Y_TEST = (np.digitize(rows[:, 0] + rows[:, 1] / 20, [4.8, 5.8]) for rows in (
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(shell):
     """Runs a command in a folder of small data files, and returns its two outputs."""
-    monkeypatch.chdir(tmp_path)
     write_libsvm("classes", X, Y)
     write_libsvm("classes.t", X_TEST, Y_TEST)
     write_libsvm("values", X, TARGET)
     write_libsvm("values.t", X_TEST, TARGET_TEST)
-
-    def run(command, status=0):
-        found, (out, err) = main(command.split()), capsys.readouterr()
-        assert found == status, err
-        return out, err
-
-    return run
+    return shell
 
 
 def table(text):
@@ -55,12 +48,15 @@ def test_a_classifier_is_scikit_learns_behind_a_standard_scaler(run):
     assert results["support_vectors"] == len(reference.support_)
     assert results["parameters"]["gamma"] == pytest.approx(1 / 3)
     assert results["certificate"]["converged"]
-    assert results["test"] == pytest.approx(
-        {
-            "rows": 60,
-            "accuracy": np.mean(expected == Y_TEST),
-            "balanced_accuracy": balanced_accuracy_score(Y_TEST, expected),
-        }
+    scores = reference.decision_function(scaler.transform(X_TEST))
+    assert [results["test"][name] for name in ("accuracy", "balanced_accuracy", "auc")] == (
+        pytest.approx(
+            [
+                np.mean(expected == Y_TEST),
+                balanced_accuracy_score(Y_TEST, expected),
+                roc_auc_score(np.eye(3)[Y_TEST], scores),
+            ]
+        )
     )
     assert run("predict m classes.t")[0].split() == ["prediction", *map(str, expected)]
     assert_array_equal(load("m").predict(X_TEST), expected)
@@ -88,14 +84,12 @@ def test_ridge_has_an_intercept_and_the_same_default_gamma(run):
 @pytest.mark.parametrize("model", ["svc", "svr", "nu-svc", "nu-svr", "one-class", "ridge"])
 @pytest.mark.parametrize("kernel", ["linear", "polynomial", "rbf"])
 def test_show_repeats_what_train_printed_also_after_saving_again(run, model, kernel):
-    out, err = run(
-        f"train classes --model {model} --kernel {kernel} --test classes.t --jobs 1 -o m"
-    )
+    strength = {"svc": "-C", "svr": "-C", "nu-svr": "-C", "ridge": "--alpha"}.get(model, "--nu")
+    out = run(f"train classes --model {model} {strength} 0.5 --kernel {kernel} --jobs 1 -o m")[0]
     save(load("m"), "again")
     assert out.startswith(run("show again")[0])
     assert f"model {model}," in out
     assert "optimal: primal" in out
-    assert "Using the default" in err
 
 
 @pytest.mark.parametrize(
@@ -110,16 +104,61 @@ def test_show_repeats_what_train_printed_also_after_saving_again(run, model, ker
 )
 def test_the_model_follows_from_the_target(run, y, model):
     np.savez("data", X=X, y=y, X_test=X[:7], y_test=y[:7])
-    out, err = run("train data.npz --json")
+    out, err = run("train data.npz -C 1 --json")
     assert (json.loads(out)["parameters"]["model"], json.loads(out)["test"]["rows"]) == (model, 7)
     assert f"--model {model}" in err
 
 
 def test_auto_scaling_suits_the_kernel_and_the_data(run):
     np.savez("rare", X=np.eye(60), y=Y)
-    assert "scale standard" in run("train classes")[0]
-    assert "scale range" in run("train classes --kernel poly")[0]
-    assert "scale range" in run("train rare.npz")[0]
+    for flags, scale in {
+        "classes": "standard",
+        "classes --kernel poly": "range",
+        "rare.npz": "range",
+        "rare.npz --kernel chi_squared": "none",
+        "classes --kernel 'linear() + periodic(period=12)'": "none",
+    }.items():
+        assert run.json(f"train {flags} -C 1")["parameters"]["scale"] == scale
+
+
+@pytest.mark.parametrize(
+    ("flags", "kernel"),
+    [
+        ("--kernel polynomial", Polynomial(2, 1 / (3 * X.var()), 1)),
+        ("--kernel 'polynomial(3)' --gamma 1e-4", Polynomial(3, 1e-4, 1)),
+        ("--kernel 'polynomial(1, 1)'", Polynomial(1, 1, 1)),
+        ("--kernel 'gaussian(sigma=20)'", Gaussian(sigma=20)),
+        ("--kernel laplacian", Laplacian(1 / (3 * X.std()))),
+        ("--kernel 'matern(nu=2.5)'", Matern(np.sqrt(3 * X.var()), 2.5)),
+        ("--kernel 'gaussian().on([0, 2]) + 0.5*linear'", Gaussian().on([0, 2]) + 0.5 * Linear()),
+    ],
+)
+def test_a_kernel_is_as_written_and_a_single_one_takes_its_width_from_the_data(run, flags, kernel):
+    run(f"train values --model ridge --alpha 9 --scale none {flags} -o m")
+    expected = KernelRidge(9, kernel=kernel, fit_intercept=True).fit(X, TARGET).predict(X_TEST)
+    assert_allclose(load("m").predict(X_TEST), expected)
+
+
+def test_centers_approximate_ridge_on_quantities_and_on_classes(run):
+    for name in ("values", "classes"):
+        results = run.json(f"train {name} --centers 20 --alpha 0.1 --test {name}.t -o {name}.m")
+        assert (results["rows"], results["support_vectors"]) == (60, 20)
+        assert "model ridge" in run(f"show {name}.m")[0]
+    run("train classes --centers 60 --alpha 2 --gamma 1e-3 --scale none -o m")
+    ridge = KernelRidge(2, kernel="rbf", gamma=1e-3, fit_intercept=True).fit(
+        X, 2 * np.eye(3)[Y] - 1
+    )
+    assert_allclose(load("m").decision_function(X_TEST), ridge.predict(X_TEST), atol=0.01)
+
+
+def test_lasso_is_scikit_learns_and_ignores_features_that_it_never_saw(run):
+    results = run.json("train values --model lasso --alpha 0.1 -o m")
+    scaler, standard = StandardScaler().fit(X), (TARGET - TARGET.mean()) / TARGET.std()
+    reference = linear_model.Lasso(0.1, tol=1e-10).fit(scaler.transform(X), standard)
+    assert results["features_used"] == np.count_nonzero(reference.coef_)
+    Path("new").write_text("0 1:5 2000000000:7\n")
+    expected = reference.predict(scaler.transform([[5, 0, 0]])) * TARGET.std() + TARGET.mean()
+    assert_allclose(run.csv("predict m new")["prediction"].astype(float), expected, atol=0.5)
 
 
 def test_the_prediction_agrees_with_the_probabilities_and_the_seed_decides_them(run):
@@ -163,7 +202,7 @@ def test_predict_and_show_take_a_model_saved_from_python(run):
     assert run("predict m classes")[0].split()[1:] == [f"{c:.0f}" for c in model.predict(X)]
 
 
-@pytest.mark.parametrize("model", ["svr", "ridge"])
+@pytest.mark.parametrize("model", ["svr -C 1", "ridge --alpha 1"])
 @pytest.mark.parametrize("index", [0, 4, 2_000_000_000])
 def test_unseen_features_count_in_distances_and_missing_ones_are_zero(run, model, index):
     run(f"train values --model {model} --gamma 0.25 -o m")
@@ -173,7 +212,9 @@ def test_unseen_features_count_in_distances_and_missing_ones_are_zero(run, model
     assert unseen - far == pytest.approx((plain - far) * np.exp(-0.25 * 2**2))
 
 
-@pytest.mark.parametrize("flags", ["", "--scale standard", "--kernel linear", "--model ridge"])
+@pytest.mark.parametrize(
+    "flags", ["-C 1", "-C 1 --scale standard", "-C 1 --kernel linear", "--model ridge --alpha 1"]
+)
 def test_a_feature_index_of_two_billion_trains_saves_and_predicts(run, flags):
     Path("wide").write_text("1 1:1\n-1 2000000000:1\n")
     run(f"train wide --test wide -o m {flags}")
@@ -183,7 +224,7 @@ def test_a_feature_index_of_two_billion_trains_saves_and_predicts(run, flags):
 def test_a_test_file_is_read_with_the_training_files_base(run):
     Path("zero").write_text("1 0:1\n2 1:1\n")
     Path("new").write_text("2 1:1\n")
-    assert "accuracy 100.00%" in run("train zero --test new -o m")[0]
+    assert "accuracy 100.00%" in run("train zero -C 1 --test new -o m")[0]
     assert run("predict m new")[0] == "prediction\n2\n"
 
 
@@ -195,7 +236,7 @@ def test_max_time_gives_a_warning_and_a_usable_model(run):
 
 
 def test_a_loaded_model_checks_its_raw_rows(run):
-    run("train classes -o m")
+    run("train classes -C 1 -o m")
     with pytest.raises(ValueError, match="X has 2 features, but the model was trained on 3"):
         load("m").predict([[1, 2]])
     with pytest.raises(ValueError, match="NaN at row 0, column 1"):
@@ -222,6 +263,12 @@ def test_a_loaded_model_checks_its_raw_rows(run):
         ("train values --probability", "--probability does not apply to svr"),
         ("train values --model ridge --epsilon 1", "--epsilon does not apply to ridge"),
         ("train classes --kernel linear --gamma 1", "--gamma does not apply"),
+        ("train classes --kernel 'gaussian(2)' --gamma 1", "--gamma does not apply"),
+        ("train classes --kernel 'gaussian + linear' --gamma 1", "--gamma does not apply"),
+        ("train classes --kernel 'linear - 1'", "\n  linear - 1\n         ^"),
+        ("train values --model lasso --kernel linear", "--kernel does not apply to lasso"),
+        ("train classes --model svc --centers 9", "only to --model ridge"),
+        ("train classes --centers 0", "--centers must be at least 1"),
         ("train classes --kernel cubic", "no kernel 'cubic'"),
         ("train classes -C 0", "-C must be a positive number"),
         ("train classes --gamma nan", "--gamma must be a finite number"),
@@ -246,9 +293,7 @@ def test_bad_input_gets_one_message_before_any_training(run, command, complaint)
     np.savez("bare", X=X)
     np.savez("names", X=X, y=Y.astype(str))
     np.savez("narrow", X=X[:, :2], y=Y)
-    out, err = run(command, status=2)
-    assert (out, err.count("Error: "), "Training" in err) == ("", 1, False)
-    assert complaint in err.splitlines()[-1]
+    assert complaint in run.refuses(command)
 
 
 def test_an_unknown_flag_is_bad_input(run):
@@ -258,7 +303,7 @@ def test_an_unknown_flag_is_bad_input(run):
 @pytest.mark.parametrize(
     ("command", "shown", "unwanted"),
     [
-        ("--help", "svm-predict", {"sklearn"}),
+        ("--help", "svm-predict", {"sklearn", "numpy", "polars"}),
         ("svm-scale classes", "1:", {"sklearn", "typer", "rich"}),
     ],
 )
@@ -274,7 +319,7 @@ def test_ctrl_c_ends_training_quietly_and_keeps_the_old_model(run, monkeypatch):
     Path("m").write_text("old")
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        assert run("train classes -o m", status=130)[0] == ""
+        assert run("train classes -C 1 -o m", status=130)[0] == ""
     finally:
         signal.signal(signal.SIGINT, handler)
     assert Path("m").read_text() == "old"

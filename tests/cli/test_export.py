@@ -3,9 +3,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-from gramian import SVC, KernelRidge, load, save
+from gramian import SVC, KernelRidge, io, load, save
 from gramian._cli import main
 from gramian.io import read_libsvm_model, write_libsvm
 
@@ -76,3 +77,10 @@ def test_the_saved_model_is_never_overwritten():
     expected = train(DENSE, "svc", "")
     assert main([*EXPORT[:-1], "saved"]) == 2
     assert np.array_equal(load("saved").predict(DENSE), expected)
+
+
+def test_a_table_model_goes_to_onnx_but_not_to_libsvm(shell, customers):
+    shell("train train.csv --target churned --ignore spent -C 3 -o saved")
+    assert "--to onnx" in shell.refuses("export saved --to libsvm -o out")
+    shell("export saved --to onnx -o out")
+    assert onnx.load("out") == io.to_onnx(load("saved"))

@@ -1,6 +1,6 @@
 """The commands and their flags."""
 
-import warnings
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +9,10 @@ import typer
 from typer import Argument, Option
 
 from gramian._cli import LIBSVM_PROGRAMS, run_libsvm
-from gramian._cli.options import ClassWeight, Model, Request, Scale
-from gramian._cli.terminal import tell
+from gramian._cli.options import ClassWeight, Columns, Extras, Model, Request, Scale
+from gramian._cli.terminal import tell, told_warnings
 
-BAD_INPUT = 2
+DOES_NOT_HOLD, BAD_INPUT = 1, 2
 # NumPy's limit.
 MAX_SEED = 2**32 - 1
 
@@ -27,61 +27,79 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="LIBSVM text, .npz or IDX, perhaps compressed; - for standard input; or "
-        "example:digits.",
+        help="A table (CSV, TSV, Parquet, xlsx), LIBSVM text, .npz or IDX, perhaps compressed; - "
+        "for standard input; or example:digits.",
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from train or gramian.save.")]
 
 
-def _of_model(text: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="Model", **settings)
+def _panel(title: str) -> Callable[..., Any]:
+    def option(metavar: str | None, text: str, *names: str) -> Any:
+        return Option(*names, metavar=metavar, help=text, rich_help_panel=title)
+
+    return option
+
+
+_general, _model, _columns, _tuning = map(_panel, ("Options", "Model", "Columns", "Tuning"))
+Text = str | None
+Names = list[str] | None
+Number = float | None
+File = Path | None
 
 
 @app.command()
 def train(
+    context: typer.Context,
     data: Data,
-    output: Annotated[
-        Path | None, Option("-o", metavar="MODEL", help="Where to save the model.")
-    ] = None,
-    test: Annotated[str | None, Option(metavar="FILE", help="Data to score the model on.")] = None,
-    json: Annotated[bool, Option("--json", help="Print the results as one JSON object.")] = False,
-    seed: Annotated[int, Option(min=0, max=MAX_SEED, metavar="N", help="Seeds the folds.")] = 0,
+    target: Annotated[Text, _general("COLUMN", "What to predict, in a table.", "--target")] = None,
+    output: Annotated[File, _general("MODEL", "Where to save the model.", "-o")] = None,
+    test: Annotated[Text, _general("FILE", "Data to score the model on.")] = None,
+    json: Annotated[
+        bool, _general(None, "Print the results as one JSON object.", "--json")
+    ] = False,
+    report: Annotated[File, _general("FILE.html", "Write a page that describes the run.")] = None,
+    seed: Annotated[int, Option(min=0, max=MAX_SEED, metavar="N", help="Shuffles the folds.")] = 0,
     model: Annotated[
-        Model | None,
-        _of_model(
-            f"{', '.join(Model)}. By default svc or svr, to suit the target.", metavar="NAME"
-        ),
+        Model | None, _model("NAME", f"{', '.join(Model)}. By default it suits the target.")
     ] = None,
-    kernel: Annotated[str, _of_model("gaussian, linear, polynomial or sigmoid.")] = "gaussian",
-    C: Annotated[float | None, _of_model("The cost of errors: svc, svr and nu-svr.", "-C")] = None,
-    gamma: Annotated[
-        float | None, _of_model("The kernel's γ. By default 1 / (features · variance).")
+    kernel: Annotated[
+        Text, _model("TEXT", "gaussian by default. Or, say, 'gaussian(sigma=2) + 0.5*linear()'.")
     ] = None,
+    C: Annotated[Number, _model("COST", "The cost of errors: svc, svr and nu-svr.", "-C")] = None,
+    gamma: Annotated[Number, _model("G", "The kernel's γ, on the scaled features.")] = None,
     nu: Annotated[
-        float | None, _of_model("The largest share of errors: nu-svc, nu-svr and one-class.")
+        Number, _model("SHARE", "The largest share of errors: nu-svc, nu-svr and one-class.")
     ] = None,
-    alpha: Annotated[float | None, _of_model("The penalty of ridge.")] = None,
+    alpha: Annotated[Number, _model("A", "The penalty of ridge and lasso.")] = None,
     epsilon: Annotated[
-        float | None,
-        _of_model("The errors that svr ignores, in standard deviations of the target."),
+        Number, _model("E", "The errors that svr ignores, in standard deviations of the target.")
+    ] = None,
+    centers: Annotated[
+        int | None, _model("M", "Approximate ridge on this many rows, for large data.")
     ] = None,
     class_weight: Annotated[
-        ClassWeight | None, _of_model("Give every class the same total weight.")
+        ClassWeight | None, _model("balanced", "Give every class the same total weight.")
     ] = None,
+    weight: Annotated[Text, _model("COLUMN", "How much each row counts.")] = None,
     probability: Annotated[
-        bool, _of_model("Prepare for predict --proba.", "--probability")
+        bool, _model(None, "Prepare for predict --proba.", "--probability")
     ] = False,
-    max_time: Annotated[
-        float | None, _of_model("Stop with a usable model after this many seconds.", metavar="S")
+    max_time: Annotated[Number, _model("S", "Stop with a usable model after S seconds.")] = None,
+    jobs: Annotated[int | None, _model("N", "Threads. By default every core.")] = None,
+    ignore: Annotated[Names, _columns("COLS", "Leave these out. Commas separate names.")] = None,
+    categorical: Annotated[Names, _columns("COLS", "Categories, even if numbered.")] = None,
+    text: Annotated[Names, _columns("COLS", "Free text, to be read word by word.")] = None,
+    scale: Annotated[Scale, _columns("HOW", f"{', '.join(Scale)}.")] = Scale.AUTO,
+    cv: Annotated[Text, _tuning("N|loo", "Folds, 5 by default, or leave-one-out.")] = None,
+    group: Annotated[Text, _tuning("COLUMN", "Rows that share its value share a fold.")] = None,
+    time: Annotated[Text, _tuning("COLUMN", "Validate on later rows only.")] = None,
+    metric: Annotated[
+        Text, _tuning("NAME", "accuracy or rmse by default; balanced_accuracy, auc, f1, mae…")
     ] = None,
-    jobs: Annotated[int | None, _of_model("Threads. By default every core.", metavar="N")] = None,
-    scale: Annotated[
-        Scale, _of_model(f"Of the features: {', '.join(Scale)}.", metavar="HOW")
-    ] = Scale.AUTO,
 ) -> None:
-    """Fit a model, and print its certificate and its score on test data."""
-    from gramian._cli import summary, training
+    """Fit a model. It is tuned unless its strength (-C, --nu or --alpha) is given."""
+    from gramian._cli import training
 
     parameters = {
         "C": C,
@@ -89,41 +107,54 @@ def train(
         "nu": nu,
         "alpha": alpha,
         "epsilon": epsilon,
+        "n_centers": centers,
         "class_weight": class_weight and class_weight.value,
         "probability": probability or None,
         "max_time": max_time,
         "n_jobs": jobs,
     }
-    results = training.train(Request(data, test, output, model, kernel, scale, seed, parameters))
-    print(summary.as_json(results) if json else summary.as_text(results))
+    columns = Columns(target, weight, group, time, ignore or (), categorical or (), text or ())
+    run = context.obj, data, test, output, report, json, seed
+    training.train(Request(*run, model, kernel, parameters, columns, scale, cv, metric))
 
 
 @app.command()
 def predict(
     model: ModelFile,
     data: Data,
-    output: Annotated[
-        Path | None, Option("-o", metavar="FILE", help="Instead of standard output.")
+    output: Annotated[File, _general("FILE", "Instead of standard output.", "-o")] = None,
+    keep: Annotated[Names, _general("COLS", "Copy these columns, to join on.")] = None,
+    proba: Annotated[bool, _general(None, "Add each class's probability.", "--proba")] = False,
+    scores: Annotated[bool, _general(None, "Add the decision values.", "--scores")] = False,
+    interval: Annotated[
+        Number, _general("0.9", "Add bounds that hold this share of true values.")
     ] = None,
-    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
-    scores: Annotated[bool, Option("--scores", help="Add the decision values.")] = False,
 ) -> None:
     """Write CSV with a prediction for each row of DATA."""
     from gramian._cli import prediction
 
-    prediction.predict(model, data, output, proba=proba, scores=scores)
+    prediction.predict(model, data, output, Extras(keep or (), proba, scores, interval))
 
 
 @app.command()
 def show(model: ModelFile) -> None:
     """Describe a saved model."""
-    from gramian._cli import files, summary
+    from gramian._cli import description, files, summary
 
-    print(summary.as_text(summary.describe(files.load_predictor(model))))
+    print(summary.as_text(description.describe(files.load_predictor(model))))
+
+
+@app.command()
+def verify(model: ModelFile, data: Data) -> None:
+    """Recompute a model's certificate from its training data. Exits with 1 if it does not hold."""
+    from gramian._cli import verification
+
+    raise typer.Exit(0 if verification.holds(model, data) else DOES_NOT_HOLD)
 
 
 class Format(StrEnum):
     LIBSVM = "libsvm"
+    ONNX = "onnx"
 
 
 @app.command()
@@ -133,9 +164,9 @@ def export(
     output: Annotated[Path, Option("-o", metavar="FILE", help="Where to write it.")],
 ) -> None:
     """Write a saved model for another program."""
-    from gramian._cli.export import to_libsvm
+    from gramian._cli import export
 
-    to_libsvm(model, output)
+    (export.to_libsvm if to is Format.LIBSVM else export.to_onnx)(model, output)
 
 
 def _libsvm(context: typer.Context) -> None:
@@ -151,10 +182,9 @@ for program in LIBSVM_PROGRAMS:
 
 def run(arguments: list[str]) -> int:
     """Run a command. Warnings and errors become one line each."""
-    with warnings.catch_warnings(action="default", category=UserWarning):
-        warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+    with told_warnings():
         try:
-            app(arguments, prog_name="gramian")
+            app(arguments, prog_name="gramian", obj=arguments)
         except SystemExit as stop:
             return int(stop.code or 0)
         except OSError as error:
@@ -163,6 +193,8 @@ def run(arguments: list[str]) -> int:
                 if error.filename
                 else f"Error: {error}"
             )
-        except (MemoryError, ValueError) as error:
-            tell(f"Error: {str(error) or 'out of memory.'}")
+        except (MemoryError, ModuleNotFoundError, ValueError) as error:
+            # A mistake in --kernel is pointed at from the line below.
+            for line in f"Error: {str(error) or 'out of memory.'}".split("\n"):
+                tell(line)
     return BAD_INPUT

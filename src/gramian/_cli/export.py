@@ -1,4 +1,4 @@
-"""`gramian export`: a saved model in LIBSVM's format, which knows nothing of scaling."""
+"""`gramian export`: a saved model as ONNX, or in LIBSVM's format, which has no preprocessing."""
 
 import shlex
 from dataclasses import replace
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
+from gramian import io
 from gramian._cli import files
 from gramian._cli.terminal import tell
 from gramian._formats.atomic import write_atomically
@@ -18,10 +19,20 @@ from gramian.io._model import as_libsvm
 from gramian.kernels import Linear
 
 
+def to_onnx(source: Path, output: Path) -> None:
+    files.check_outputs([output], source)
+    io.to_onnx(files.load_predictor(source), output)
+
+
 def to_libsvm(source: Path, output: Path) -> None:
     """Scaling is folded into the model where it can be, and otherwise written beside it."""
-    files.check_output(output, source)
+    files.check_outputs([output], source)
     predictor = files.load_predictor(source)
+    if predictor._encoding is not None:
+        raise ValueError(
+            f"{source} was trained on a table, and LIBSVM's format cannot hold its columns. Use "
+            "--to onnx."
+        )
     base = 1 if predictor._base is None else predictor._base
     model, scaling = as_libsvm(predictor._estimator, base), predictor._scaling
     if scaling and type(model.kernel) is Linear:
@@ -37,7 +48,7 @@ def to_libsvm(source: Path, output: Path) -> None:
             "Train on data whose indices start at 1, or with --scale none."
         )
     ranges = output.with_name(f"{output.name}.range")
-    files.check_output(ranges, source)
+    files.check_outputs([ranges], source)
     with write_atomically(ranges) as file:
         file.write(format_ranges(_as_ranges(scaling)).encode())
         write_model(output, model)

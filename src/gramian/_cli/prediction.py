@@ -1,87 +1,131 @@
-"""`gramian predict`."""
+"""`gramian predict`, a batch of rows at a time."""
 
-import io
 import itertools
-import re
-import sys
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_regressor
 
-from gramian._cli import files
-from gramian._cli.models import as_labels
-from gramian._cli.terminal import printable, tell
-from gramian._formats.atomic import write_atomically
+from gramian._cli import files, sources, spreadsheet
+from gramian._cli.options import Extras
+from gramian._cli.targets import as_labels
+from gramian._cli.terminal import tell
+from gramian._formats.compression import name_of
+from gramian._formats.dataset import Dataset
 from gramian._storage.predictor import Predictor
+from gramian._tables.encoding import Unseen
+from gramian._tables.table import Table
 from gramian._types import Matrix
 
 Columns = dict[str, NDArray[Any]]
 
-# A spreadsheet evaluates a cell that starts like this, unless it is a plain number.
-FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
-NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
 
-
-def predict(model: Path, source: str, output: Path | None, *, proba: bool, scores: bool) -> None:
-    files.check_output(output, model, source)
+def predict(model: Path, source: str, output: Path | None, extras: Extras) -> None:
+    files.check_outputs([output], model, source)
     predictor = files.load_predictor(model)
-    if proba and not hasattr(predictor, "predict_proba"):
+    _check(extras, predictor, model)
+    reach = None if extras.interval is None else _reach(predictor, extras.interval, model)
+    known, unseen = (*predictor._columns, *sources.split_names(extras.keep)), Unseen()
+    batches = sources.stream(source, predictor._base, predictor.n_features_in_, known)
+    with spreadsheet.opened(output) as file:
+        for count, batch in enumerate(batches):
+            kept = _kept(batch, extras.keep, source)
+            estimator, X = _prepared(predictor, files.model_input(predictor, batch, source), unseen)
+            columns = (
+                _probabilities(estimator, X)
+                if extras.proba
+                else _predictions(predictor, estimator, X)
+            )
+            if extras.scores:
+                columns |= _scores(estimator, X)
+            if reach is not None:
+                middle = columns["prediction"]
+                columns |= {"lower": middle - reach, "upper": middle + reach}
+            if count == 0:
+                spreadsheet.write_rows([_header(kept, columns)], file)
+            cells = *kept.values(), *(column.tolist() for column in columns.values())
+            spreadsheet.write_rows(zip(*cells, strict=True), file)
+    unseen.warn()
+
+
+def _check(extras: Extras, predictor: Predictor, model: Path) -> None:
+    regression = is_regressor(predictor._estimator)
+    if extras.proba and not hasattr(predictor, "predict_proba"):
         raise ValueError(f"--proba needs a classifier trained with --probability; {model} is not.")
-    if scores and not hasattr(predictor, "decision_function"):
+    if extras.scores and regression:
         raise ValueError(f"--scores does not apply to a regression, which {model} is.")
-    data = files.read_like_training(source, predictor._base, predictor.n_features_in_)
+    if extras.interval is not None and not regression:
+        raise ValueError(f"--interval applies only to a regression, which {model} is not.")
+
+
+def _reach(predictor: Predictor, level: float, model: Path) -> float:
+    """The conformal bound: a new error is as likely to take any rank among the held-out ones."""
+    if not 0 < level < 1:
+        raise ValueError(f"--interval must lie between 0 and 1, such as 0.9, not {level:g}.")
+    if (residuals := predictor._residuals) is None:
+        raise ValueError(
+            f"--interval needs out-of-fold errors, and {model} has none. gramian train stores "
+            "them, unless --max-time or the rows run out first."
+        )
+    # Rounding keeps a product such as 0.55 · 100 from passing a whole number.
+    rank = max(1, math.ceil(round(level * (len(residuals) + 1), 9)))
+    if rank > len(residuals):
+        raise ValueError(
+            f"--interval {level:g} needs at least {math.ceil(round(level / (1 - level), 6)):,} "
+            f"out-of-fold errors, but {model} has {len(residuals):,}. Ask for less, or train with "
+            "--cv on more rows."
+        )
+    return float(residuals[rank - 1])
+
+
+def _kept(batch: Table | Dataset, lists: Sequence[str], source: str) -> dict[str, list[str]]:
+    if isinstance(batch, Table):
+        return {name: batch.written(name) for name in sources.find_columns(batch, lists)}
+    if lists:
+        raise ValueError(f"--keep names a column of a table, but {name_of(source)} is not a table.")
+    return {}
+
+
+def _header(kept: dict[str, list[str]], columns: Columns) -> list[str]:
+    if clashes := kept.keys() & columns.keys():
+        raise ValueError(
+            f"--keep {min(clashes)} would give two columns of that name. Rename it in the data."
+        )
+    return [*kept, *columns]
+
+
+def _prepared(predictor: Predictor, data: Table | Dataset, unseen: Unseen) -> tuple[Any, Matrix]:
+    if isinstance(data, Table):
+        assert predictor._encoding is not None
+        return predictor._estimator, predictor._encoding(data, unseen)
     if data.test:
         tell(f"Predicting the {data.X.shape[0]:,} rows of X. The test set beside them is left out.")
-    predictor = files.fitted_to(predictor, data)
-    columns = _probabilities(predictor, data.X) if proba else _predictions(predictor, data.X)
-    if scores:
-        columns |= _scores(predictor, data.X)
-    if output is None:
-        _write(columns, sys.stdout)
-        return
-    with write_atomically(output) as file:
-        text = io.TextIOWrapper(file, "utf-8", newline="")
-        _write(columns, text)
-        text.detach()
+    return predictor._applied_to(data.X, open_ended=True)
 
 
-def _predictions(predictor: Predictor, X: Matrix) -> Columns:
-    values = predictor.predict(X)
+def _predictions(predictor: Predictor, estimator: Any, X: Matrix) -> Columns:
+    values = predictor._in_target_units(estimator.predict(X))
     if values.ndim == 2:
         return {f"prediction_{target}": column for target, column in enumerate(values.T)}
-    return {"prediction": as_labels(values) if hasattr(predictor, "classes_") else values}
+    return {"prediction": as_labels(values) if hasattr(estimator, "classes_") else values}
 
 
-def _probabilities(predictor: Predictor, X: Matrix) -> Columns:
+def _probabilities(estimator: Any, X: Matrix) -> Columns:
     """The prediction is the likeliest class, which near a boundary may not be the votes' winner."""
-    chances, classes = predictor.predict_proba(X), as_labels(predictor.classes_)
+    chances, classes = estimator.predict_proba(X), as_labels(estimator.classes_)
     named = {f"probability_{c}": column for c, column in zip(classes, chances.T, strict=True)}
     return {"prediction": classes[chances.argmax(axis=1)], **named}
 
 
-def _scores(predictor: Predictor, X: Matrix) -> Columns:
-    values = predictor.decision_function(X)
+def _scores(estimator: Any, X: Matrix) -> Columns:
+    values = np.asarray(estimator.decision_function(X))
     if values.ndim == 1:
         return {"score": values}
-    names = list(map(str, as_labels(predictor.classes_)))
-    if predictor._estimator.decision_function_shape == "ovo":
+    names = list(map(str, as_labels(estimator.classes_)))
+    if getattr(estimator, "decision_function_shape", None) == "ovo":
         names = list(map("_".join, itertools.combinations(names, 2)))
     return {f"score_{name}": column for name, column in zip(names, values.T, strict=True)}
-
-
-def _write(columns: Columns, file: TextIO) -> None:
-    shown = printable if file.isatty() else str
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    for row in itertools.chain([columns], rows):
-        file.write(shown(",".join(map(_cell, row))) + "\n")
-
-
-def _cell(value: Any) -> str:
-    """The csv module would not quote a semicolon, tab or CR, at which spreadsheets may split."""
-    if not isinstance(value, str):
-        return str(value)
-    if FORMULA.match(value) and not NUMBER.fullmatch(value):
-        value = f"'{value}"
-    return '"{}"'.format(value.replace('"', '""')) if NEEDS_QUOTES.search(value) else value

@@ -1,57 +1,32 @@
-"""What `train` and `show` print."""
+"""Results as JSON, as lines of text and as tables."""
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import r2_score, root_mean_squared_error
 
-from gramian._cli.models import FAMILIES
 from gramian._cli.terminal import printable
-from gramian._formats.dataset import Dataset
 from gramian._solvers.certificate import Certificate
-from gramian._storage.predictor import Predictor
+from gramian._tables.survey import Remark
 
-PARAMETERS = ("C", "nu", "alpha", "epsilon", "class_weight", "probability")
 CERTIFICATE = ("primal", "dual", "gap", "violation", "converged")
-SHARES = ("accuracy", "balanced_accuracy", "inside")
-MAX_CLASSES_SHOWN = 20
+SHARES = ("accuracy", "balanced_accuracy", "inside", "recall")
+SCORED = {"cv": "Cross-validation", "test": "Test"}
+#: How cross-validation was done, as against what it found.
+METHOD = ("folds", "metric", "candidates", "seconds")
+LABELS = {
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "f1": "F1",
+    "f1_macro": "macro F1",
+}
+MAX_ITEMS_SHOWN, MAX_COLUMNS_APART = 20, 50
 
-
-def describe(predictor: Predictor) -> dict[str, Any]:
-    estimator, expansion = predictor._estimator, predictor._expansion
-    kernel, centres = expansion.kernel, expansion.coefficients.shape[1]
-    parameters = {
-        "model": next(name for name in FAMILIES if FAMILIES[name].estimator is type(estimator)),
-        "kernel": type(kernel).__name__.lower() if kernel else "precomputed",
-        **(kernel.get_params(deep=False) if kernel else {}),
-        **{name: getattr(estimator, name) for name in PARAMETERS if hasattr(estimator, name)},
-        "scale": predictor._scaling.method if predictor._scaling else "none",
-    }
-    return {
-        "parameters": parameters,
-        "rows": getattr(estimator, "shape_fit_", [centres])[0],
-        "features": predictor.n_features_in_,
-        **({"classes": predictor.classes_.tolist()} if is_classifier(estimator) else {}),
-        "support_vectors": centres,
-        "certificate": predictor.certificate_,
-    }
-
-
-def score(predictor: Predictor, test: Dataset) -> dict[str, Any]:
-    predicted, truth = predictor.predict(test.X), np.asarray(test.y)
-    scores: dict[str, Any] = {"rows": len(predicted)}
-    if is_regressor(predictor._estimator):
-        truth = truth.astype(float)
-        r2 = r2_score(truth, predicted) if np.ptp(truth) else None
-        return scores | {"rmse": root_mean_squared_error(truth, predicted), "r2": r2}
-    if not is_classifier(predictor._estimator):
-        return scores | {"inside": np.mean(predicted == 1)}
-    right, classes = predicted == truth, np.unique(truth, return_inverse=True)[1]
-    recalls = np.bincount(classes, right) / np.bincount(classes)
-    return scores | {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
+TextTable = list[list[str]]
 
 
 def as_json(results: dict[str, Any]) -> str:
@@ -59,9 +34,79 @@ def as_json(results: dict[str, Any]) -> str:
 
 
 def as_text(results: dict[str, Any]) -> str:
-    lines = {_words(name).capitalize(): _text(name, value) for name, value in results.items()}
-    width = max(map(len, lines)) + 2
-    return "\n".join(f"{name:{width}}{printable(text)}" for name, text in lines.items())
+    return as_columns([[label, text] for label, text in lines(results).items()])
+
+
+def as_columns(table: TextTable) -> str:
+    cells = [list(map(printable, row)) for row in table]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def lines(results: dict[str, Any]) -> dict[str, str]:
+    """Each line's label and text. A table's columns are told apart, by `column_table`."""
+    texts: dict[str, str] = {}
+    for name, value in results.items():
+        if name in SCORED:
+            texts |= _score_lines(SCORED[name], value)
+        elif name == "flags":
+            texts["Chosen flags"] = value
+        elif name != "columns" and value not in (None, {}):
+            texts[_title(name)] = _text(name, value)
+    return texts
+
+
+def column_table(account: Sequence[Remark]) -> TextTable:
+    """In a wide table, columns of which there is the same to say share a row."""
+    rows: dict[tuple[str, str, int], list[str]] = {}
+    for at, remark in enumerate(account):
+        key = remark.kind, remark.detail, at * (len(account) <= MAX_COLUMNS_APART)
+        rows.setdefault(key, []).append(remark.name)
+    body = ([listing(names, 3), kind, detail] for (kind, detail, _), names in rows.items())
+    return [["Column", "Used as", "Notes"], *body]
+
+
+def score_table(results: dict[str, Any]) -> TextTable:
+    """A column for cross-validation and one for the test set, where they have scores."""
+    found = {title: _scores(results[key]) for key, title in SCORED.items() if key in results}
+    names = dict.fromkeys(name for scores in found.values() for name in scores)
+    rows = [[_title(name), *(scores.get(name, "") for scores in found.values())] for name in names]
+    return [["", *found], *rows] if rows else []
+
+
+def listing(items: Sequence[str], most: int = MAX_ITEMS_SHOWN) -> str:
+    more = len(items) - most
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _score_lines(title: str, results: dict[str, Any]) -> dict[str, str]:
+    texts = {}
+    if "folds" in results:
+        texts["Search" if results["candidates"] > 1 else "Folds"] = _method(results)
+    if scores := _scores(results):
+        texts[title] = ", ".join(f"{_words(name)} {text}" for name, text in scores.items())
+    if recalls := results.get("recall"):
+        shown = (
+            list(recalls) if len(recalls) <= MAX_ITEMS_SHOWN else sorted(recalls, key=recalls.get)
+        )
+        texts[f"{title} recall"] = listing([f"{name}: {recalls[name]:.1%}" for name in shown])
+    return texts
+
+
+def _method(cv: dict[str, Any]) -> str:
+    folds = f"{cv['folds']} folds" if isinstance(cv["folds"], int) else "leave-one-out"
+    choice = f"{cv['candidates']:,} candidates by {_words(cv['metric'])}, " * (cv["candidates"] > 1)
+    return f"{choice}{folds}, {cv['seconds']:.1f} s"
+
+
+def _scores(results: dict[str, Any]) -> dict[str, str]:
+    baseline = results.get("baseline", {})
+    return {
+        name: _text(name, value)
+        + (f" (baseline {_text(name, baseline[name])})" if name in baseline else "")
+        for name, value in results.items()
+        if name not in (*METHOD, "score", "baseline", "recall") and value is not None
+    }
 
 
 def _plain(value: Any) -> Any:
@@ -76,24 +121,29 @@ def _plain(value: Any) -> Any:
 
 def _text(name: str, value: Any) -> str:
     match value:
-        case dict() if name in ("parameters", "test"):
+        case dict() if name == "parameters":
             given = {k: v for k, v in value.items() if v is not None and v is not False}
             return ", ".join(f"{_words(k)} {_text(k, v)}" for k, v in given.items())
+        case dict() if name == "largest_coefficients":
+            return listing([f"{feature}: {size:.4g}" for feature, size in value.items()])
         case list():
-            more = f" and {len(value) - MAX_CLASSES_SHOWN:,} more" * (
-                len(value) > MAX_CLASSES_SHOWN
-            )
-            return ", ".join(map(str, value[:MAX_CLASSES_SHOWN])) + more
+            return listing(list(map(str, value)))
         case bool():
             return "yes"
         case int():
             return f"{value:,}"
         case float() if name in SHARES:
             return f"{value:.2%}"
+        case float() if name in ("auc", "average_precision", "f1", "f1_macro", "r2"):
+            return f"{value:.4f}"
         case float():
             return f"{value:.2f}" if name == "fit_seconds" else f"{value:g}"
     return str(value)
 
 
 def _words(name: str) -> str:
-    return name.replace("_", " ")
+    return LABELS.get(name, name.replace("_", " "))
+
+
+def _title(name: str) -> str:
+    return _words(name)[0].upper() + _words(name)[1:]

@@ -1,6 +1,9 @@
 """Writing to a terminal, where text from a file must stay text."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def printable(text: str) -> str:
@@ -11,3 +14,22 @@ def printable(text: str) -> str:
 def tell(message: str) -> None:
     """Notices, warnings and errors go to standard error, which leaves the results clean."""
     print(printable(message), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def told_warnings() -> Iterator[list[str]]:
+    """Each warning is told once, in one line. The list gathers them."""
+    told: list[str] = []
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in told:
+            told.append(str(message))
+            tell(f"Warning: {message}")
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = show
+        yield told

@@ -1,113 +1,84 @@
-"""`gramian train`. Whatever can be refused is refused before the fit."""
+"""`gramian train`."""
 
-import copy
-import time
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import is_classifier, is_regressor
 
-from gramian import SVR, KernelRidge
-from gramian._cli import files, models, sources, summary
-from gramian._cli.options import Model, Request
-from gramian._cli.terminal import tell
-from gramian._estimators.named_kernels import svm_kernel
-from gramian._formats.compression import name_of
-from gramian._formats.dataset import Dataset
+from gramian._cli import description, files, fitting, metrics, summary
+from gramian._cli.fitting import Fitted
+from gramian._cli.folds import LOO
+from gramian._cli.held_out import HeldOut
+from gramian._cli.options import Request, Task
+from gramian._cli.plan import Plan, make_plan
+from gramian._cli.problem import Problem
+from gramian._cli.terminal import tell, told_warnings, warn
 from gramian._storage.files import save
 from gramian._storage.predictor import Predictor
-from gramian._tables.scaling import Scaling
+
+# Enough of a class's own training rows to see whether the model ever predicts it.
+ROWS_TO_PROBE = 200
 
 
-def train(request: Request) -> dict[str, Any]:
-    """Fit, save and score a model, and return the results to print."""
-    files.check_output(request.output, request.data, request.test)
-    parameters = models.checked_parameters(request)
-    data, name = sources.read(request.data), name_of(request.data)
-    if data.y is None and request.model is not Model.ONE_CLASS:
-        raise ValueError(f"{name} has no targets. Only --model one-class trains without them.")
-    model = request.model or models.infer_model(np.asarray(data.y))
-    if not request.model:
-        task = "classes" if model is Model.SVC else "quantities"
-        tell(f"Taking the targets for {task}: --model {model}.")
-    estimator = models.build_estimator(model, parameters, request.seed)
-    y = _target(estimator, data, name)
-    test = _test_set(request, data, estimator)
+def train(request: Request) -> None:
+    files.check_outputs([request.output, request.report], request.data, request.test)
+    with told_warnings() as notices:
+        plan = make_plan(request)
+        problem = plan.problem
+        if problem.account and not request.json:
+            print(summary.as_columns(summary.column_table(problem.account)), end="\n\n", flush=True)
+        fitted = fitting.fit(plan)
+        if request.output:
+            save(fitted.predictor, request.output)
+        else:
+            tell("The model is not saved. To keep it, give -o MODEL.")
+        tested = None
+        if problem.test is not None:
+            tested = HeldOut.of(fitted.predictor, problem.test, problem.sample, problem.classes)
+        if problem.family.task is Task.CLASSES:
+            _warn_of_missed_classes(fitted.out_of_fold or _rarest_class(fitted.predictor, problem))
+    results = _results(plan, fitted, tested)
+    print(summary.as_json(results) if request.json else summary.as_text(results))
+    if request.report:
+        from gramian._cli import reporting
 
-    start = time.perf_counter()
-    method = models.scaling_method(request.scale, estimator.kernel, data.X)
-    predictor = _fit(estimator, data, y, method and Scaling.fit(data.X, method))
-    results = summary.describe(predictor) | {"fit_seconds": time.perf_counter() - start}
-
-    if request.output:
-        _save(predictor, request.output)
-    else:
-        tell("The model is not saved. To keep it, give -o MODEL.")
-    if test:
-        results["test"] = summary.score(files.fitted_to(predictor, test), test)
-    return results
+        reporting.write(request, plan, fitted, tested, results, notices)
 
 
-def _target(estimator: Any, data: Dataset, name: str) -> NDArray[Any] | None:
-    if data.y is None or not (is_classifier(estimator) or is_regressor(estimator)):
-        return None
-    if is_regressor(estimator):
-        if data.y.dtype.kind == "U":
-            raise ValueError(
-                f"{name} has targets such as '{data.y[0]}', but regression needs numbers."
-            )
-        return data.y.astype(float)
-    labels = models.as_labels(data.y)
-    if labels.dtype.kind == "f":
-        odd = (labels % 1 != 0) | (np.abs(labels) > np.float64(models.MAX_WHOLE))
-        raise ValueError(
-            f"{name}, row {odd.argmax()} (counted from 0): {labels[odd.argmax()]} is not a class. "
-            "Classes are names or whole numbers; --model svr predicts quantities."
+def _results(plan: Plan, fitted: Fitted, tested: HeldOut | None) -> dict[str, Any]:
+    problem, task = plan.problem, plan.problem.family.task
+    results = description.describe(fitted.predictor)
+    results["parameters"][problem.family.strength] = fitted.recipe.parameters[
+        problem.family.strength
+    ]
+    results |= {"rows": len(problem.sample), "fit_seconds": fitted.fit_seconds}
+    if problem.account:
+        results["columns"] = [vars(remark) for remark in problem.account]
+    if plan.folds and plan.metric:
+        folded, tuned = fitted.out_of_fold, fitted.tuned
+        scores = metrics.scores(folded, task, plan.metric) if folded else {}
+        results["cv"] = {
+            "folds": len(plan.folds) if plan.folds.splits else LOO,
+            "metric": plan.metric,
+            "score": scores.get(plan.metric),
+            "candidates": len(tuned.search.cv_results_["params"]) if tuned else 1,
+            "seconds": fitted.cv_seconds,
+        } | scores
+    if tested:
+        results["test"] = metrics.scores(tested, task, plan.metric)
+    return results | ({"flags": fitted.tuned.flags} if fitted.tuned else {})
+
+
+def _rarest_class(predictor: Predictor, problem: Problem) -> HeldOut:
+    """Without folds, some of its own training rows must show whether it is ever predicted."""
+    _, owners, sizes = np.unique(np.asarray(problem.sample.y), False, True, True)
+    rows = problem.sample.take(np.flatnonzero(owners == sizes.argmin())[:ROWS_TO_PROBE])
+    return HeldOut.of(predictor, rows, problem.sample, problem.classes)
+
+
+def _warn_of_missed_classes(rows: HeldOut) -> None:
+    if missed := np.setdiff1d(rows.truth[rows.weights > 0], rows.predicted).tolist():
+        which = "class {} is" if len(missed) == 1 else "classes {} are"
+        warn(
+            f"The {which.format(summary.listing(list(map(repr, missed))))} never predicted. If "
+            "rare classes matter, try --class-weight balanced or --metric balanced_accuracy."
         )
-    if (labels == labels[0]).all():
-        raise ValueError(
-            f"{name} has only one class: every row is labelled {labels[0].item()!r}. To learn what "
-            "such rows look like, use --model one-class."
-        )
-    return labels
-
-
-def _test_set(request: Request, data: Dataset, estimator: Any) -> Dataset | None:
-    test, name = data.test, f"The test set of {name_of(request.data)}"
-    if request.test is not None:
-        test = files.read_like_training(request.test, data.base, data.X.shape[1])
-        name = name_of(request.test)
-    if test is None or not (is_classifier(estimator) or is_regressor(estimator)):
-        return test
-    if test.y is None and request.test is None:
-        tell(f"{name} has no targets, so it is not scored.")
-        return None
-    if test.y is None:
-        raise ValueError(f"{name} has no targets to score against. Use gramian predict.")
-    if (test.y.dtype.kind == "U") != (np.asarray(data.y).dtype.kind == "U"):
-        raise ValueError(f"{name} and the training data differ: one has names, the other numbers.")
-    return test
-
-
-def _fit(
-    estimator: Any, data: Dataset, y: NDArray[Any] | None, scaling: Scaling | None
-) -> Predictor:
-    X, target_scaling = scaling(data.X) if scaling else data.X, None
-    if y is not None and is_regressor(estimator):
-        target_scaling = Scaling.fit(y[:, None], "standard")
-        y = np.ravel(np.asarray(target_scaling(y[:, None])))
-    if isinstance(estimator, KernelRidge) and estimator.gamma is None:
-        # Its own default ignores the data's spread.
-        estimator.gamma = svm_kernel(SVR(), X, np.ones(X.shape[0])).get_params()["gamma"]
-    return Predictor(estimator.fit(X, y), scaling, target_scaling, data.base)
-
-
-def _save(predictor: Predictor, path: Path) -> None:
-    """The progress bar and the threads belong to this run, not to the model."""
-    estimator = copy.copy(predictor._estimator)
-    idle = {"verbose": False, "n_jobs": None}
-    estimator.set_params(**{name: idle[name] for name in idle.keys() & estimator.get_params()})
-    save(replace(predictor, _estimator=estimator), path)

@@ -1,0 +1,61 @@
+"""`gramian verify`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gramian import duality
+from gramian._cli import files, sources, summary, targets
+from gramian._cli.models import task_of
+from gramian._cli.options import Task
+from gramian._cli.problem import table_sample
+from gramian._cli.sample import Sample
+from gramian._formats.compression import name_of
+from gramian._storage.predictor import Predictor
+from gramian._tables import roles
+from gramian._tables.table import Table
+
+PLACES = ("outside", "on", "inside")
+
+
+def holds(model: Path, source: str) -> bool:
+    """Print the certificate as the data gives it, and say whether it proves the model."""
+    predictor = files.load_predictor(model)
+    sample = _training_rows(predictor, source)
+    estimator, X = predictor._applied_to(sample.inputs, open_ended=True)
+    y = sample.y
+    if y is not None and (scaling := predictor._target_scaling):
+        y = (y - scaling.shifts) / scaling.divisors
+    found = duality.verify(estimator, X, y, sample_weight=sample.weights)
+    lines: dict[str, Any] = {"stored": predictor.certificate_, "recomputed": found}
+    if found.status is not None and found.status.ndim == 1:
+        counts = (f"{np.count_nonzero(found.status == place):,} {place}" for place in PLACES)
+        lines["rows"] = f"{', '.join(counts)} the margin"
+    if found.loo_bound is not None:
+        lines["leave-one-out error"] = f"at most {found.loo_bound:.2%}"
+    reason = " ".join(found.faults) or "The fit stopped short of its tolerance."
+    lines["verdict"] = (
+        "The model holds." if found.converged else f"The model does not hold. {reason}"
+    )
+    print(summary.as_text(lines))
+    return found.converged
+
+
+def _training_rows(predictor: Predictor, source: str) -> Sample:
+    target, weight, task = predictor._target, predictor._weight, task_of(predictor._estimator)
+    known = *predictor._columns, *filter(None, (target, weight))
+    data = sources.read(source, predictor._base, predictor.n_features_in_, known)
+    data = files.model_input(predictor, data, source)
+    if isinstance(data, Table):
+        classes = predictor.classes_ if task is Task.CLASSES else None
+        table = roles.with_target(data, target) if target else data
+        return table_sample(table, target, weight, task, classes)
+    if task is Task.ONE_CLASS:
+        return Sample(data.X)
+    if data.y is None:
+        raise ValueError(
+            f"{name_of(source)} has no targets that the model knows of. Give the data that it was "
+            "trained on, in the same format."
+        )
+    return Sample(data.X, targets.array_target(data.y, task, name_of(source)))

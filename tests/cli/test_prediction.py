@@ -1,0 +1,119 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gramian import SVC, KernelSearchCV, load, save
+from gramian._cli import sources
+
+CHURN = "train train.csv --target churned --ignore spent -C 3 -o m"
+
+
+def test_kept_columns_come_first_as_written_and_stay_text(shell, customers):
+    shell(CHURN)
+    Path("new.csv").write_text(
+        'PLAN,extra,Income,id,age\npro,-1,5e4,007,\nplus,=A1,40000,"a,b",30\n'
+    )
+    columns = shell.csv("predict m new.csv --keep id,income --keep extra")
+    assert [(name, cells.tolist()) for name, cells in columns.items()][:3] == [
+        ("id", ["007", "a,b"]),
+        ("Income", ["5e4", "40000"]),
+        ("extra", ["-1", "'=A1"]),
+    ]
+    rows = [{"plan": "pro", "income": 5e4, "age": None}, {"plan": "plus", "income": 4e4, "age": 30}]
+    assert_array_equal(columns["prediction"], load("m").predict(rows))
+
+
+def test_batches_give_one_header_and_one_notice_of_unseen_categories(shell, customers, monkeypatch):
+    shell(CHURN)
+    customers.assign(plan=customers.plan.replace("plus", "gold")).to_csv("new.csv", index=False)
+    whole = shell("predict m new.csv --keep id --scores")
+    table = sources.read("new.csv")
+    batches = (table.take(rows) for rows in np.array_split(np.arange(len(table)), 7))
+    monkeypatch.setattr(sources, "stream", lambda *_: batches)
+    assert shell("predict m new.csv --keep id --scores") == whole
+    assert whole[1].count("'gold'") == 1
+
+
+def test_a_faulty_row_leaves_the_old_output_whole(shell, customers):
+    shell(CHURN)
+    Path("new.csv").write_text("age,income,plan\n30,50000,pro\nold,50000,pro\n")
+    Path("out.csv").write_text("before")
+    assert "line 3, column 'age'" in shell.refuses("predict m new.csv -o out.csv")
+    assert Path("out.csv").read_text() == "before"
+
+
+def test_an_interval_is_the_conformal_quantile_of_out_of_fold_errors(shell):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(99, 2))
+    y = 100 * np.sin(X[:, 0]) + rng.normal(0, 10, 99)
+    np.savez("data", X=X, y=y)
+    shell("train data.npz -C 2 --seed 3 -o m")
+    reference = TransformedTargetRegressor(
+        make_pipeline(StandardScaler(), svm.SVR(C=2, tol=1e-8)), transformer=StandardScaler()
+    )
+    folded = cross_val_predict(reference, X, y, cv=KFold(5, shuffle=True, random_state=3))
+    for percent in (55, 90, 99):
+        columns = shell.csv(f"predict m data.npz --interval 0.{percent}")
+        middle, lower, upper = (cells.astype(float) for cells in columns.values())
+        assert_allclose(
+            [middle - lower, upper - middle], np.sort(abs(y - folded))[percent - 1], 1e-4
+        )
+    assert "at least 199 out-of-fold errors" in shell.refuses("predict m data.npz --interval .995")
+
+
+@pytest.mark.parametrize("flags", ["", "--model ridge --alpha 1", "--model lasso"])
+def test_intervals_cover_their_share_of_new_rows(shell, flags):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2400)
+    table = pd.DataFrame({"x": x, "y": 5 * x + rng.standard_t(4, 2400)})
+    table[:400].to_csv("train.csv", index=False)
+    table[400:].to_csv("new.csv", index=False)
+    shell(f"train train.csv --target y {flags or '--gamma 0.1 --epsilon 0.1'} -o m")
+    shell("predict m new.csv --interval 0.8 --keep y -o out.csv.gz")
+    out = pd.read_csv("out.csv.gz")
+    assert out.y.between(out.lower, out.upper).mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_one_class_scores_an_odd_row_of_a_table_lowest(shell, customers):
+    shell("train train.csv --model one-class --target churned -o m")
+    customers.loc[150, "income"] = 500_000
+    customers[120:].drop(columns="churned").to_csv("new.csv", index=False)
+    columns = shell.csv("predict m new.csv --scores")
+    assert (columns["score"].astype(float).argmin(), columns["prediction"][30]) == (30, "-1")
+
+
+def test_a_search_saved_from_python_finds_its_columns_by_name(shell, customers):
+    X = customers[["spent", "income"]]
+    search = KernelSearchCV(SVC(gamma=1e-6), {"C": [1, 10]}).fit(X, customers.churned)
+    save(search, "m")
+    out, err = shell("predict m test.csv")
+    assert (out.split()[1:], err) == (search.predict(X[120:]).tolist(), "")
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("classes test.csv --keep idd", "Did you mean 'id'?"),
+        ("classes clash.csv --keep prediction", "two columns of that name"),
+        ("classes renamed.csv", "no column 'income', which the model needs. Did you mean 'incme'?"),
+        ("classes example:iris", "is not a table"),
+        ("classes test.csv --interval 0.9", "only to a regression"),
+        ("values test.csv --interval 90", "between 0 and 1"),
+        ("values test.csv --interval nan", "between 0 and 1"),
+        ("hurried test.csv --interval 0.9", "hurried has none"),
+    ],
+)
+def test_bad_input_gets_one_message(shell, customers, command, complaint):
+    flags = {"classes": "churned", "values": "spent", "hurried": "spent --max-time 0"}
+    shell(f"train train.csv -C 1 -o {(model := command.split()[0])} --target {flags[model]}")
+    customers.assign(prediction=1).to_csv("clash.csv", index=False)
+    customers.rename(columns={"income": "incme"}).to_csv("renamed.csv", index=False)
+    assert complaint in shell.refuses(f"predict {command}")

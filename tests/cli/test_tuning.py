@@ -1,0 +1,106 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.model_selection import LeaveOneOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gramian import load
+from gramian._cli import progress
+from gramian._tables.scaling import Scaling
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-3, 3, (240, 2))
+WAVE = np.sin(3 * X[:, 0])
+
+
+@pytest.fixture(autouse=True)
+def data(shell):
+    for name, y in (("classes", np.where(WAVE > 0, "up", "down")), ("values", WAVE)):
+        np.savez(name, X=X[:160], y=y[:160], X_test=X[160:], y_test=y[160:])
+        np.savez(f"few_{name}", X=X[:40], y=y[:40])
+
+
+@pytest.mark.parametrize(("name", "score"), [("classes", "accuracy"), ("values", "r2")])
+def test_tuning_finds_what_the_default_width_misses(shell, name, score):
+    tuned, given = (shell.json(f"train {name}.npz {flags}") for flags in ("", "-C 1"))
+    assert tuned["test"][score] > max(0.85, given["test"][score] + 0.15)
+    assert tuned["cv"]["candidates"] > 10
+    assert not {"cv", "flags"} & given.keys()
+
+
+@pytest.mark.parametrize(
+    ("command", "chosen"),
+    [
+        ("few_classes.npz --probability", {"-C", "--gamma"}),
+        ("few_classes.npz --gamma 2 --metric f1", {"-C"}),
+        ("few_classes.npz --kernel 'gaussian(sigma=2) + 0.5*linear()'", {"-C"}),
+        ("few_classes.npz --kernel 'polynomial(3)' --cv 2", {"-C", "--gamma"}),
+        ("few_classes.npz --kernel 'matern(nu=0.5)'", {"-C", "--kernel"}),
+        ("few_classes.npz --model nu-svc --cv 2", {"--nu", "--gamma"}),
+        ("few_classes.npz --centers 20 --cv 2", {"--alpha", "--gamma"}),
+        ("few_values.npz --cv 2", {"-C", "--gamma", "--epsilon"}),
+        ("few_values.npz --epsilon 0.2 --kernel linear --metric mae", {"-C"}),
+        ("few_values.npz --model nu-svr --nu 0.3 --cv 2", {"-C", "--gamma"}),
+        ("few_values.npz --model ridge --cv loo", {"--alpha", "--gamma"}),
+        ("few_values.npz --centers 20 --cv 2", {"--alpha", "--gamma"}),
+        ("few_values.npz --model lasso", {"--alpha"}),
+    ],
+)
+def test_the_last_line_gives_the_flags_that_reproduce_the_model(shell, command, chosen):
+    last = shell(f"train {command} --seed 5 -o tuned")[0].splitlines()[-1]
+    label, flags = re.split(r"\s{2,}", last)
+    assert (label, set(re.findall(r"(?<!\S)-\S+", flags))) == ("Chosen flags", chosen)
+    assert "Tuning" not in shell(f"train {command} --seed 5 -o given {flags}")[1]
+    assert Path("given").read_bytes() == Path("tuned").read_bytes()
+
+
+def test_the_search_never_scales_by_a_row_that_it_holds_out(shell, monkeypatch):
+    sizes, fit = [], Scaling.fit
+    monkeypatch.setattr(Scaling, "fit", lambda X, how: sizes.append(len(X)) or fit(X, how))
+    shell("train few_classes.npz --cv 4")
+    # The whole data sets the start of the search and the model. Both phases prepare four folds.
+    assert sorted(sizes) == [30] * 8 + [40] * 2
+
+
+def test_leave_one_out_refits_the_scaling_and_the_width_for_each_row(shell):
+    cv = shell.json("train few_classes.npz -C 30 --cv loo")["cv"]
+    reference = make_pipeline(StandardScaler(), svm.SVC(C=30, tol=1e-8))
+    expected = cross_val_score(reference, X[:40], WAVE[:40] > 0, cv=LeaveOneOut()).mean()
+    assert (cv["folds"], cv["score"]) == ("loo", pytest.approx(expected))
+
+
+def test_no_time_at_all_still_gives_a_usable_model(shell):
+    err = shell("train classes.npz --max-time 0 -o m")[1]
+    assert "--max-time ended cross-validation after 0 of 5 folds" in err
+    assert set(load("m").predict(X)) <= {"up", "down"}
+
+
+def test_the_bar_tells_the_time_left(capsys, monkeypatch):
+    clock = iter([0, 30, 31])
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    with progress.time_left_bar("Tuning") as show:
+        show(0.25)
+        show(0.26)
+    assert capsys.readouterr().err == "Tuning  25%  0:01:30 left\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("classes.npz --cv 1", "--cv must be"),
+        ("classes.npz --cv five", "--cv must be"),
+        ("few_classes.npz --cv 30", "30 rows of the class"),
+        ("few_values.npz --cv 41", "at least 41 rows"),
+        ("classes.npz --metric rmse", "one of accuracy, balanced_accuracy"),
+        ("example:iris --metric auc", "For 3 classes"),
+        ("values.npz --metric accuracy", "one of rmse, mae, r2"),
+        ("values.npz --group shop", "--group names a column of a table"),
+        ("values.npz --model one-class --cv 3", "do not apply to one-class"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_fit(shell, command, complaint):
+    assert complaint in shell.refuses(f"train {command}")
