@@ -17,6 +17,8 @@ from gramian.kernels._program import Program
 
 # Rows are predicted in chunks whose working copy and partial sums hold about this many values.
 CHUNK_VALUES = 1 << 23
+# Smaller chunks stay in cache and give each thread its own, but each packs the centres again.
+CACHED_VALUES, MIN_CHUNK_ROWS = 1 << 19, 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +47,16 @@ class Expansion:
         """The outputs for each row. `then` reduces them a chunk at a time, to save memory."""
         workers, count = Workers(n_jobs), X.shape[0]
         stored = X.size / max(1, count) * (1 if isinstance(X, np.ndarray) else 4)
-        step = max(1, int(CHUNK_VALUES // max(1, stored + 3 * len(self.intercepts))))
+        width = max(1, stored + 3 * len(self.intercepts))
+        step = max(1, int(min(CHUNK_VALUES / width, max(CACHED_VALUES / width, MIN_CHUNK_ROWS))))
         if step >= count:
             return then(self._finite_values(X, workers, 0))
-        starts = range(0, count, step)
-        return np.concatenate(
-            [then(self._finite_values(X[at : at + step], workers, at)) for at in starts]
-        )
+
+        def chunk(start: int) -> NDArray[Any]:
+            return then(self._finite_values(X[start : start + step], workers, start))
+
+        # The first chunk binds the centres, which the others then share.
+        return np.concatenate([chunk(0), *workers.map(chunk, range(step, count, step))])
 
     def __getstate__(self) -> dict[str, Any]:
         """What is derived for speed is left out of pickles and copies."""
@@ -148,7 +153,8 @@ class Expansion:
         if self.class_sizes is None:
             return np.asarray(sums[0])
         first, second = self._pairs
-        return np.asarray((sums[first, :, second - 1] + sums[second, :, first]).T)
+        by_slot = np.ascontiguousarray(sums.swapaxes(1, 2))
+        return np.asarray((by_slot[first, second - 1] + by_slot[second, first]).T)
 
     def _through_weights(self, X: Matrix, workers: Workers) -> Floats:
         if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -123,3 +124,21 @@ def test_a_fitted_kernel_function_outlives_a_change_of_parameters(svm):
     model = svm(kernel=lambda A, B: (A @ B.T + 1) ** 2).fit(X, y)
     before = model.predict(X)
     np.testing.assert_array_equal(model.set_params(kernel="rbf").predict(X), before)
+
+
+def test_plain_arrays_meet_the_same_checks_as_any_other_input():
+    points, labels = np.arange(60.0).reshape(30, 2), np.arange(30) % 2
+    model = SVC().fit(pd.DataFrame(points, columns=["a", "b"]), labels)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.predict(points)
+    assert not hasattr(model.fit(points, labels), "feature_names_in_")
+    for rows, message in [
+        (points[:, :1], "expecting 2 features"),
+        (points[:0], "0 sample"),
+        (points[0], "Expected 2D"),
+        (points + np.inf, "infinity at row 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(rows)
+    with pytest.raises(ValueError, match="continuous"):
+        model.fit(points, labels / 2)

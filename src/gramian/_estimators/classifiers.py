@@ -10,7 +10,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 
 from gramian._estimators import inputs
 from gramian._estimators.svm import BaseSVM, documented
@@ -92,8 +91,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
 
     def _target(self, y: Any, weights: Floats) -> tuple[NDArray[Any], Floats, Floats | None]:
         target = inputs.checked_target(self, y, len(weights), numeric=False)
-        check_classification_targets(target)
-        classes, labels = np.unique(target, return_inverse=True)
+        classes, labels = inputs.numbered_classes(target)
         if len(classes) < 2:
             raise ValueError(
                 "The number of classes has to be greater than one; got 1 class: every row is "

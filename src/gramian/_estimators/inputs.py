@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from gramian._types import Floats, Matrix
+from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
 from gramian.kernels._columns import Columns, Schema, as_rows
 from gramian.kernels._given import checked_result
@@ -28,10 +30,13 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         state.pop("_kernel_refuted", None)
     kernel = state.get("kernel") if fitting else None
     points: Matrix
-    if not fitting and _is_as_fitted(state, X):
-        points = X
-    elif "_schema" in state or (isinstance(kernel, Kernel) and kernel._picks_columns()):
+    if "_schema" in state or (isinstance(kernel, Kernel) and kernel._picks_columns()):
         points = _read_columns(estimator, X, fitting)
+    elif _is_plain(X, 2) and fitting:
+        points, estimator.n_features_in_ = X, X.shape[1]
+        state.pop("feature_names_in_", None)
+    elif _is_plain(X, 2) and _is_as_fitted(state, X):
+        points = X
     else:
         given = X.numbers if isinstance(X, Columns) and not X.strings else X
         points = validate_data(
@@ -48,16 +53,19 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     return points
 
 
-def _is_as_fitted(state: dict[str, Any], X: Any) -> bool:
-    """Whether scikit-learn's checks, which take longer than predicting a row, would all pass."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype.char in "df"
-        and X.shape[1:] == (state.get("n_features_in_"),)
-        and len(X) > 0
-        and "feature_names_in_" not in state
-        and "_schema" not in state
-    )
+def _is_plain(X: Any, dimensions: int, kinds: str = "f") -> bool:
+    """Whether scikit-learn's checks would return X as it is.
+
+    They take longer than predicting a row, and their first call longer than a small fit.
+    """
+    if type(X) is np.ndarray:
+        return X.ndim == dimensions and X.dtype.kind in kinds and X.size > 0
+    is_csr = type(X) in (csr_array, csr_matrix)
+    return is_csr and X.ndim == dimensions == 2 and X.dtype.kind in kinds and min(X.shape) > 0
+
+
+def _is_as_fitted(state: dict[str, Any], X: Matrix) -> bool:
+    return X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state
 
 
 def _read_columns(estimator: Any, X: Any, fitting: bool) -> Matrix:
@@ -73,10 +81,26 @@ def _read_columns(estimator: Any, X: Any, fitting: bool) -> Matrix:
 
 def checked_target(estimator: Any, y: Any, rows: int, *, numeric: bool) -> NDArray[Any]:
     require_target(estimator, y)
-    target: NDArray[Any] = column_or_1d(y, warn=True, dtype=np.float64 if numeric else None)
+    target: NDArray[Any]
+    if _is_plain(y, 1, "biuf" if numeric else "biufU"):
+        target = np.ascontiguousarray(y, np.float64 if numeric else None)
+    else:
+        target = column_or_1d(y, warn=True, dtype=np.float64 if numeric else None)
     require_length(target, "y", rows)
     require_finite(target, "y")
     return target
+
+
+def numbered_classes(target: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """The distinct labels of a checked target, and each row's place among them."""
+    if target.dtype.kind not in "biufU":
+        check_classification_targets(target)
+    classes, labels = np.unique(target, return_inverse=True)
+    # scikit-learn refuses fractions, and warns where most labels are distinct.
+    fractional = classes.dtype.kind == "f" and ((classes % 1 != 0) | (abs(classes) > 2**53)).any()
+    if target.dtype.kind in "biufU" and (fractional or len(classes) > len(target) // 2):
+        check_classification_targets(target)
+    return classes, labels
 
 
 def checked_weights(sample_weight: Any, rows: int) -> Floats:
@@ -120,7 +144,7 @@ def require_length(values: NDArray[Any], name: str, rows: int) -> None:
 def require_finite(array: Matrix, name: str) -> None:
     values = array if isinstance(array, np.ndarray) else array.data
     if values.dtype.kind == "O":
-        bad = (values != values) | np.equal(values, None)  # type: ignore[call-overload]
+        bad = np.vectorize(_is_missing, [bool])(values)
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             if values.dtype.kind != "f" or np.isfinite(values.sum()):
@@ -134,11 +158,16 @@ def require_finite(array: Matrix, name: str) -> None:
     else:
         place = (array.indptr.searchsorted(first, "right") - 1, array.indices[first])
     where = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), place, strict=False))
-    what = "infinity" if values.flat[first] in (np.inf, -np.inf) else "NaN"
+    what = "infinity" if values.dtype.kind == "f" and np.isinf(values.flat[first]) else "NaN"
     raise ValueError(
         f"Input {name} contains {what} at {where} (counted from 0). Replace such values, for "
         "example with sklearn.impute.SimpleImputer, or leave their rows out."
     )
+
+
+def _is_missing(value: Any) -> bool:
+    """None, or a value that does not equal itself: NaN says False, and pandas's NA says NA."""
+    return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
 
 
 def checked_block(block: Any, shape: tuple[int, int]) -> Floats:

@@ -203,8 +203,10 @@ class _Table:
         if not self._others:
             numbers = self.matrix
         elif hasattr(self.matrix, "tocsr"):
-            numbers = as_compressed(self.matrix).copy()
-            numbers.resize((self._rows, self.width))
+            given = as_compressed(self.matrix)
+            numbers = type(given)(
+                (given.data, given.indices, given.indptr), (self._rows, self.width)
+            )
         else:
             numbers = np.zeros((self._rows, self.width))
             if self._first:

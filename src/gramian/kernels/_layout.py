@@ -95,6 +95,12 @@ class Layout(Sides):
         # A median is one of the values, so subtracting it from its neighbours is exact.
         return replace(self, origin=np.sort(sample, axis=0)[len(sample) // 2])
 
+    def reach(self) -> float:
+        """A bound on all of `feature_ranges`, which is far quicker to find."""
+        values = self.right if isinstance(self.right, np.ndarray) else self.right.data
+        shift = 0.0 if self.origin is None else float(np.abs(self.origin).max())
+        return max(float(values.max(initial=0)), -float(values.min(initial=0))) + shift
+
     def feature_ranges(self) -> Floats:
         """Each feature's largest distance from the origin."""
         if isinstance(self.right, np.ndarray):

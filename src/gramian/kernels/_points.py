@@ -107,8 +107,8 @@ class Points(Sides):
         layout = self._centred
         if layout.is_dense and layout.values_per_row() <= MAX_WIDTH_FOR_DIFFERENCES:
             return _differences(layout)
-        far = np.flatnonzero(self._ranges > MAX_SCALES_TO_EXPAND * length_scale)
-        if not len(far):
+        limit = MAX_SCALES_TO_EXPAND * length_scale
+        if layout.reach() <= limit or not len(far := np.flatnonzero(self._ranges > limit)):
             return _expanded(layout)
         if layout.is_dense:
             return _differences(layout)
