@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gramian._gram.workers import Workers
+from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel, Linear
 from gramian.kernels._layout import Layout, Sides
@@ -140,9 +141,9 @@ class Expansion:
         elif self.coefficients.size:
             tiles, rows = self._program.tiles_for(X, dtype), np.arange(X.shape[0])
 
-            def add(part: slice) -> None:
+            def add(part: slice, crew: Crew | None) -> None:
                 for at, (own, table) in enumerate(self._classes):
-                    tiles.add_product(rows[part], own, table, sums[at, part])
+                    tiles.add_product(rows[part], own, table, sums[at, part], crew)
 
             cost = self._program.cost + 2 * len(self.coefficients)
             _share(workers, add, len(rows), self.coefficients.shape[1] * cost)
@@ -160,22 +161,25 @@ class Expansion:
         if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):
             layout, transposed = self._sparse_weights
             return np.asarray((layout.prepared(X) @ transposed).toarray())
-        tiles, values = (
-            self._program.tiles_for(X, np.float64),
-            np.empty((len(X), len(self.weights))),
-        )
+        tiles = self._program.tiles_for(X, np.float64)
+        values = np.empty((len(X), len(self.weights)))
         rows, outputs = map(np.arange, values.shape)
-        cost = len(outputs) * self._program.cost
-        _share(workers, lambda part: tiles.store(rows[part], outputs, values[part]), len(X), cost)
+
+        def store(part: slice, crew: Crew | None) -> None:
+            tiles.store(rows[part], outputs, values[part], crew=crew)
+
+        _share(workers, store, len(X), len(outputs) * self._program.cost)
         return values
 
 
-def _share(workers: Workers, task: Callable[[slice], None], rows: int, cost: float) -> None:
-    """Split the rows among threads. One row would only pay for the attempt."""
+def _share(
+    workers: Workers, task: Callable[[slice, Crew | None], None], rows: int, cost: float
+) -> None:
+    """Share the rows among threads. One row would only pay for the attempt."""
     if rows == 1:
-        task(slice(None))
+        task(slice(None), None)
     else:
-        workers.split(task, rows, rows * cost)
+        workers.share(task, rows, rows * cost)
 
 
 def pair_index(one: Indices, other: Indices, classes: int) -> Indices:
