@@ -141,11 +141,42 @@ void check_stored_rows(Errors& errors) {
   }
 }
 
+// A symmetric matrix that two threads fill, and its products from either side.
+template <class T>
+void check_symmetric(Errors& errors) {
+  const Points<T> z(kColumns, 5, 1, false);
+  const Request<T> request{{step(Op::kDot)}, {z.table()}, {z.table()}, z.span(), z.span(), {}};
+  std::vector<T> block(kColumns * kColumns);
+  Crew crew;
+  crew.enlist();
+  std::thread lent(&Crew::serve, &crew);
+  store_mirrored<T>(request, {block.data(), kColumns}, {0, kColumns}, kColumns, &crew);
+  lent.join();
+  const Doubles weights = random_values(kColumns);
+  Doubles forward(kColumns), back(kColumns);
+  sum_tiles_both_ways<T>(request, {{weights.data(), kColumns}, {forward.data(), 1}, 1},
+                         {{weights.data(), kColumns}, {back.data(), kColumns}, 1});
+
+  const std::string check = in_precision<T>("symmetric");
+  const double rounding = 32 * std::numeric_limits<T>::epsilon();
+  for (Index r = 0; r < kColumns; ++r) {
+    double total = 0;
+    for (Index c = 0; c < kColumns; ++c) {
+      const double wanted = std::inner_product(z[r], z[r] + z.width, z[c], 0.0);
+      errors.compare(check, block[r * kColumns + c], wanted, rounding * wanted);
+      total += wanted * weights[c];
+    }
+    for (double found : {forward[r], back[r]})
+      errors.compare(check, found, total, rounding * total);
+  }
+}
+
 template <class T>
 void check_all(Errors& errors) {
   check_layout<T>(errors, "dense", 19, 0.7, false);
   check_layout<T>(errors, "sparse", 19, 0.3, true);
   check_layout<T>(errors, "very sparse", 70, 0.015, true);
+  check_symmetric<T>(errors);
   check_exponential<T>(errors);
   check_stored_rows<T>(errors);
 }
