@@ -12,6 +12,8 @@ from gramian._formats.npz import is_npz, parse_npz
 
 # About 100,000 values of LIBSVM text.
 BATCH_CHARACTERS = 2**20
+# A stream has no limit on its size, so only this stops one that never ends its line.
+MAX_LINE_CHARACTERS = 250_000_000
 
 
 def read_data(source: str | os.PathLike[str], base: int | None = None, width: int = 0) -> Dataset:
@@ -38,9 +40,13 @@ def parse_arrays(content: bytes, name: str, base: int | None, width: int) -> Dat
 def libsvm_batches(text: io.TextIOBase, name: str, base: int, width: int) -> Iterator[Dataset]:
     """LIBSVM text to predict, in bounded memory."""
     first_line, count = 1, 0
-    while lines := text.readlines(BATCH_CHARACTERS):
-        rows = parse_rows("".join(lines).encode(), name, first_line=first_line)
-        first_line, count = first_line + len(lines), count + len(rows)
+    while start := text.read(BATCH_CHARACTERS):
+        batch = start + (end := text.readline(MAX_LINE_CHARACTERS))
+        if len(end) == MAX_LINE_CHARACTERS:
+            raise ValueError(f"{name} has a line of over {MAX_LINE_CHARACTERS:,} characters.")
+        rows = parse_rows(batch.encode(), name, first_line=first_line)
+        first_line += batch.count("\n") + batch.count("\r") - batch.count("\r\n")
+        count += len(rows)
         if rows:
             yield Dataset(rows.matrix(base, width), rows.labels, base=base)
     if not count:

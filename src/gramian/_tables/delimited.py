@@ -16,17 +16,25 @@ import clevercsv
 import numpy as np
 import polars as pl
 
-from gramian._tables.header import HEAD_ROWS, Header, check_names, find_header
+from gramian._tables.header import (
+    HEAD_ROWS,
+    SEPARATORS,
+    Header,
+    check_names,
+    find_header,
+    separators_beside_names,
+)
 from gramian._tables.limits import MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS, batch_rows
 from gramian._tables.table import Table, counted
 
 Record = tuple[int, list[str]]
 
-SEPARATORS = ",;\t|"
 # CleverCSV's time grows fast with its sample.
 SAMPLE_CHARACTERS, SAMPLE_LINE_CHARACTERS = 2**13, 2**11
 # The first line with which a file tells Excel its separator.
 HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+# A backslash before the quote that closes a cell rather ends a path.
+ESCAPED_QUOTE = re.compile(rf'\\"[^{SEPARATORS}\r\n]')
 
 
 def delimited_batches(text: TextIO, name: str, known: Collection[str]) -> Iterator[Table]:
@@ -35,7 +43,9 @@ def delimited_batches(text: TextIO, name: str, known: Collection[str]) -> Iterat
     hint = HINT.fullmatch(start[0]) if start else None
     if hint:
         start[0] = "\n"
-    dialect = _dialect(start, hint[1] if hint else SEPARATORS)
+    # Lists within the cells, such as Action|Comedy, look like columns in all but the header.
+    offered = hint[1] if hint else separators_beside_names(start, known)
+    dialect = _dialect(start, SEPARATORS if offered is None else offered or "\t")
     separator = dialect["delimiter"]
     records = _records(itertools.chain(start, lines), dialect, name)
     head = list(itertools.islice(records, HEAD_ROWS))
@@ -77,12 +87,13 @@ def _dialect(lines: list[str], separators: str) -> dict[str, Any]:
         # Offered the space, CleverCSV would also split names and sentences at it.
         widths = {len(line.split()) for line in filled[1:]}
         spaced = len(widths) == 1 and all(" " in line for line in filled)
+        spaced = spaced and not any(mark in filled[0] for mark in SEPARATORS)
         separator = " " if spaced and re.search(r"\d", sample) else separators[0]
     return {
         "delimiter": separator,
         # Quotes may first turn up after the sample.
         "quotechar": "'" if quote == "'" and '"' not in sample else '"',
-        "escapechar": "\\" if escape == "\\" and quote else None,
+        "escapechar": "\\" if escape == "\\" and ESCAPED_QUOTE.search(sample) else None,
         "skipinitialspace": True,
     }
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import coo_array, csr_array, hstack
 
 from gramian._tables import notation
 from gramian._tables.columns import Cells, Tally, Values, categories, parse
@@ -165,9 +165,10 @@ class Encoding:
             X = self.matrix(values)
         if np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
             return X
-        rows, features = (abs(X) == np.inf).nonzero()
-        name = next(name for name, span in self.spans.items() if features[0] < span.stop)
-        raise table.fault(rows[0], name, "the number is too large to scale.")
+        entries = coo_array(X)
+        at = np.isinf(entries.data).argmax()
+        name = next(name for name, span in self.spans.items() if entries.col[at] < span.stop)
+        raise table.fault(entries.row[at], name, "the number is too large to scale.")
 
 
 def _scaled(features: list[Any], cells: tuple[Cells, ...], method: Method) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from gramian._tables import notation
 from gramian._tables.notation import COMMA, DAY_FIRST, MONTH_FIRST, POINT
-from gramian._tables.table import FRAME, WORKBOOK, Table, quoted
+from gramian._tables.table import FRAME, WORKBOOK, Table, counted, quoted
 from gramian._types import Floats, Mask
 
 SLASHED_DATE = r"^\s*([0-9]{1,2})[-/]([0-9]{1,2})[-/][0-9]{2}"
@@ -79,9 +79,8 @@ def checked(table: Table, name: str, figures: Figures, noun: str, advice: str = 
     cause = f"{quoted(cell)} is not a {noun}"
     if notation.is_figure(cell) and figures.convention:
         cause += " as the column's other cells write it"
-    cause += f", nor {'is 1 later cell' if others == 1 else f'are {others:,} later cells'}" * (
-        others > 0
-    )
+    if others:
+        cause += f" (and {counted(others, 'later cell')} likewise)"
     raise table.fault(row, name, f"{cause}. {advice}".strip())
 
 

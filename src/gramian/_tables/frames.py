@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from gramian._tables.table import FRAME, Table, name_key, quoted
+from gramian._tables.table import FRAME, Table, name_key, nearest, quoted
 
 NUMBERS = (int, float, np.integer, np.floating)
 
@@ -46,7 +46,7 @@ def _column_of_frame(column: "nw.Series[Any]") -> pl.Series:
 def _columns_of_rows(
     rows: Sequence[Mapping[Any, Any]], wanted: Collection[str]
 ) -> dict[str, pl.Series]:
-    """Rows may spell a name differently. One that lacks a column has a gap there."""
+    """Rows may spell a name differently."""
     titles = dict.fromkeys(title for row in rows for title in row) or dict.fromkeys(wanted)
     spelling = {name_key(name): name for name in wanted}
     alike: dict[str, list[Any]] = {}
@@ -54,20 +54,24 @@ def _columns_of_rows(
         name = title if title in wanted else spelling.get(name_key(str(title)), str(title))
         alike.setdefault(name, []).append(title)
     return {
-        name: _column([_cell(row, name, spellings) for row in rows])
+        name: _column([_cell(row, at, name, spellings) for at, row in enumerate(rows)])
         if name in wanted
         else pl.Series([None] * len(rows))
         for name, spellings in alike.items()
     }
 
 
-def _cell(row: Mapping[Any, Any], name: str, spellings: list[Any]) -> Any:
+def _cell(row: Mapping[Any, Any], at: int, name: str, spellings: list[Any]) -> Any:
     if name in row:
         return row[name]
     given = [row[title] for title in spellings if title in row]
-    if len(given) > 1:
-        raise ValueError(f"X has several columns like {quoted(name)}. Spell the name exactly.")
-    return given[0] if given else None
+    if len(given) == 1:
+        return given[0]
+    place = f"X, row {at} (counted from 0)"
+    if given:
+        raise ValueError(f"{place} has several columns like {quoted(name)}. Spell it exactly.")
+    advice = nearest(name, map(str, row)) or "Give None for a missing value."
+    raise ValueError(f"{place} has no column {quoted(name)}. {advice}")
 
 
 def _column(cells: list[Any]) -> pl.Series:

@@ -1,5 +1,6 @@
 """Where the header is among the first rows of a file, if there is one."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ Row = Sequence[str]
 
 # The header is looked for in this many rows that are not empty, and judged by this many columns.
 HEAD_ROWS, HEAD_COLUMNS = 60, 40
+HEAD_LINE_CHARACTERS = 2**14
+SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,20 @@ def find_header(rows: Sequence[Row], known: Collection[str], name: str) -> Heade
     return Header(tuple(cell.strip() for cell in (first.removeprefix("# "), *others)), at + 1)
 
 
+def separators_beside_names(lines: Sequence[str], known: Collection[str]) -> str | None:
+    """Those in the line that has the most known names, or None if no line has one."""
+    keys = _keys(known)
+    best, most = None, (0, 0)
+    for line in lines[:HEAD_ROWS] if keys else ():
+        cells = re.split(f"[{SEPARATORS}]", line[:HEAD_LINE_CHARACTERS].replace('"', ""))
+        found = len(keys.intersection(map(name_key, cells))), len(cells)
+        if found[0] and found > most:
+            best, most = "".join(mark for mark in SEPARATORS if mark in line), found
+        if found[0] == len(keys) and len(cells) > 1:
+            break
+    return best
+
+
 def check_names(names: Sequence[str], name: str) -> None:
     check_width(len(names), name)
     if len(set(names)) < len(names):
@@ -61,9 +78,13 @@ def check_names(names: Sequence[str], name: str) -> None:
         raise ValueError(f"{name} has {count} columns named {quoted(twice)}. Rename or delete one.")
 
 
+def _keys(known: Collection[str]) -> set[str]:
+    """A number may as well be a column's position, and would be found among the data."""
+    return {name_key(name) for name in known if not is_figure(name)} - {""}
+
+
 def _with_known_names(rows: Sequence[Row], known: Collection[str], shape: "_Shape") -> int | None:
-    # A number may as well be a column's position, and would be found among the data.
-    keys = {name_key(name) for name in known if not is_figure(name)}
+    keys = _keys(known)
     best, most = None, (0, 0)
     for at, row in enumerate(rows if keys else ()):
         if not shape.is_wide(at) or shape.has_figures(at):

@@ -6,6 +6,7 @@ In a file sorted by class such a column gives the label away, and tells nothing 
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramian._types import Floats
 
@@ -18,7 +19,9 @@ REPEATS_DUE = 10
 MIN_DISTINCT_SHARE = 0.95
 
 _ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
-_COUNTER = re.compile(r"(?i)(^|[\W_])(index|idx|key|no|nr|row|serial|ref|code|number)\.?$|^#$")
+_COUNTER = re.compile(
+    r"(?i)(^|[\W_])(index|idx|key|no|nr|row|serial|ref|code|number)\.?$|^(#|unnamed: 0)$"
+)
 
 
 def is_named_id(name: str) -> bool:
@@ -26,11 +29,15 @@ def is_named_id(name: str) -> bool:
 
 
 def numbers_rows(name: str, values: Floats) -> bool:
-    """Whether the numbers are a row number or a key."""
+    """Whether the numbers are a row number or a key. `name` is "" if the header gives none."""
     values = values[~np.isnan(values)]
     rows = len(values)
     if rows < MIN_ROWS or (values % 1).any():
         return False
+    named = not name or is_named_id(name) or _COUNTER.search(name)
+    # A row number starts again where two files were joined.
+    if named and np.mean(np.diff(values) == 1) >= MIN_DISTINCT_SHARE:
+        return True
     distinct = len(np.unique(values))
     if distinct < MIN_DISTINCT_SHARE * rows:
         return False
@@ -38,10 +45,10 @@ def numbers_rows(name: str, values: Floats) -> bool:
     due = rows**2 / (2 * span)
     handed_out = span == distinct or due >= REPEATS_DUE * (1 + rows - distinct)
     ascending = rows >= 2 * MIN_ROWS and (values[1:] > values[:-1]).all()
-    return bool(handed_out or ascending or is_named_id(name) or _COUNTER.search(name))
+    return bool(handed_out or ascending or named)
 
 
-def names_rows(rows_with_each: Floats) -> bool:
+def names_rows(rows_with_each: NDArray[np.intp]) -> bool:
     """Whether most rows have a category of their own."""
     rows = rows_with_each.sum()
     return bool(rows >= MIN_ROWS and 2 * np.count_nonzero(rows_with_each == 1) > rows)

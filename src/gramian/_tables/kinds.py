@@ -43,9 +43,9 @@ def as_figures(table: Table, name: str) -> tuple[Column, Figures] | None:
 def tell_of_mixture(table: Table, name: str) -> None:
     """A column that is taken for categories although many of its cells are numbers."""
     texts, codes = table.distinct(name)
-    is_number = np.array([notation.number(text) for text in texts], float)
-    numbers = ~np.isnan(is_number)[codes]
-    words = np.array([notation.number(text) is None for text in texts])[codes]
+    values = [notation.number(text) for text in texts]
+    numbers = ~np.isnan(np.array(values, float))[codes]
+    words = np.array([value is None for value in values])[codes]
     if words.any() and numbers.sum() >= MIN_MIXED_SHARE * (numbers.sum() + words.sum()):
         row = int(words.argmax())
         notice(

@@ -7,7 +7,7 @@ MAX_CELL_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 # These two bind a table that is read whole, not one that is streamed.
 MAX_TABLE_BYTES = 2**30
-MAX_CELLS = 2**28
+MAX_CELLS = 100_000_000
 
 # Enough rows that the work for each column and batch is spread thin, yet few megabytes.
 BATCH_ROWS, BATCH_CELLS = 2**12, 2**20

@@ -14,7 +14,7 @@ from gramian.kernels._combined import On
 
 
 def sequence_columns(kernel: Kernel | str) -> dict[str, set[int]]:
-    """Each column that the kernel names, with the lengths of the substrings that it counts there."""
+    """Each column that the kernel names, with the lengths of the substrings it counts there."""
     lengths: dict[str, set[int]] = {}
     for part, names in _leaves(kernel, []) if isinstance(kernel, Kernel) else ():
         if isinstance(part, Spectrum) and len(names) != 1:

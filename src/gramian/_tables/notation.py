@@ -5,7 +5,7 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 
-GAPS = frozenset({"", "?", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
+GAPS = frozenset({"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "#n/a", "\\n"})
 # These can name a category or a class, so they are gaps only among numbers and dates.
 FIGURE_GAPS = GAPS | {"none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!"}
 BOOLEANS = {
@@ -31,7 +31,7 @@ def key(text: str) -> str:
     if short := _SHORT_NUMBER.fullmatch(folded):
         sign, whole, fraction = short.groups("")
         return f"{sign}{whole}.{fraction}".removesuffix(".")
-    return "" if folded in GAPS else folded
+    return "" if folded in GAPS else folded.removesuffix(".") or folded
 
 
 def digits_pattern(decimal: str) -> str:
@@ -50,6 +50,7 @@ _PLAIN = {
     POINT: str.maketrans("", "", COMMA + _SPACES),
     COMMA: str.maketrans(COMMA, POINT, POINT + _SPACES),
 }
+_RAISED = re.compile("[¹²³⁰-₉①-⓿]")
 _SIGNED = re.compile(r"\((.*)\)|[-−–] ?(.*)|(.*)-")
 _UNIT = re.compile(r"[-−(]?([$€£¥₹]) ?[-−]?[0-9.].*|.*[0-9](?: ?([%$€£¥₹])| ([^\W\d]{1,5}))\)?")
 
@@ -62,6 +63,9 @@ def unit(text: str) -> str:
 
 def number(text: str, decimal: str = POINT, unit: str = "") -> float | None:
     """NaN for a gap, and None for what is no finite number. 12% is 0.12, as in a spreadsheet."""
+    # Folding would make 102 of 10².
+    if _RAISED.search(text):
+        return None
     text = fold(text)
     if text in FIGURE_GAPS:
         return math.nan
@@ -89,6 +93,7 @@ _DATES = [
     re.compile(pattern + _CLOCK, re.ASCII)
     for pattern in (
         r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
+        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)(?P<day>)",
         r"(?P<first>\d\d?)(?P<mark>[-/])(?P<next>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)",
         # With points the day always leads, and 1.2.10 is rather a version.
         r"(?=\d\d\.\d\d|.*\.\d{4})(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4}|\d\d)",
@@ -124,7 +129,8 @@ def _seconds(parts: dict[str, str]) -> float:
     if parts["half"]:
         hour = hour % 12 + 12 * (parts["half"] == "pm")
     month = _MONTH_NUMBERS.get(parts["month"]) or int(parts["month"])
-    moment = datetime(year, month, int(parts["day"]), hour, int(parts["minute"] or 0), tzinfo=UTC)
+    day, minute = int(parts["day"] or 1), int(parts["minute"] or 0)
+    moment = datetime(year, month, day, hour, minute, tzinfo=UTC)
     ahead = 3600 * int(parts["hours"] or 0) + 60 * int(parts["minutes"] or 0)
     offset = -ahead if parts["east"] == "-" else ahead
     return moment.timestamp() + float(parts["second"] or 0) - offset

@@ -14,7 +14,8 @@ from gramian._formats.dataset import Dataset
 from gramian._formats.idx import is_idx
 from gramian._formats.npz import is_npz
 from gramian._tables.decoding import as_text, as_utf8
-from gramian._tables.limits import MAX_TABLE_BYTES
+from gramian._tables.header import separators_beside_names
+from gramian._tables.limits import MAX_CELLS, MAX_TABLE_BYTES, check_cells
 from gramian._tables.table import Table, unnamed
 
 Source = str | os.PathLike[str]
@@ -23,7 +24,7 @@ PARQUET, OLD_EXCEL = b"PAR1", b"\xd0\xcf\x11\xe0"
 WORKBOOK_PART = re.compile(rb"xl/workbook\.|\[Content_Types\]\.xml")
 # A label, and a pair that another follows or that ends the line. A date and its time are neither.
 LIBSVM_LINE = re.compile(
-    r"(?!\d+[-/.]\d+[-/.])[^\s;\"]+\s+(qid:\S*\s+)?[-+]?\d+:[^\s:;]*(\s+[^\s:]*:|\s*#|$)"
+    r"(?!\d+[-/.]\d+[-/.])([^\s,;|\"]+|[\d,]+)\s+(qid:\S*\s+)?[-+]?\d+:[^\s:;]*(\s+[^\s:]*:|\s*#|$)"
 )
 LONE_LABEL = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?(\s+qid:\S*)?\s*(#.*)?")
 TELLING_LINES, TELLING_CHARACTERS = 100, 200
@@ -88,17 +89,25 @@ def _batches(
             yield parse_arrays(content, name, base, width)
     else:
         head, chunks = peek(as_utf8(chunks, name))
-        if _is_table(head.decode("utf-8-sig", "replace"), bool(known)):
+        if _is_table(head.decode("utf-8-sig", "replace"), known):
             from gramian._tables.delimited import delimited_batches
 
             if whole:
-                # Unpacking alone finds too large a file sooner than parsing would.
-                chunks = iter([joined(chunks, name, MAX_TABLE_BYTES)])
+                chunks = iter([_within_limits(chunks, name)])
             yield from delimited_batches(as_text(chunks), name, known)
         elif whole or base is None:
             yield parse_arrays(joined(chunks, name), name, base, width)
         else:
             yield from libsvm_batches(as_text(chunks), name, base, width)
+
+
+def _within_limits(chunks: Iterator[bytes], name: str) -> bytes:
+    """Unpacking and counting find too large a table long before parsing would."""
+    content = joined(chunks, name, MAX_TABLE_BYTES)
+    if len(content) > MAX_CELLS:
+        rows = max(content.count(b"\n"), 1)
+        check_cells(rows, 1 + max(map(content.count, b",;\t|")) // rows, name)
+    return content
 
 
 def _lies_unpacked(source: Source) -> bool:
@@ -108,13 +117,15 @@ def _lies_unpacked(source: Source) -> bool:
         return file.read(len(PARQUET)) == PARQUET
 
 
-def _is_table(head: str, expected: bool) -> bool:
+def _is_table(head: str, known: Collection[str]) -> bool:
     """Whether the text is other than LIBSVM's. A few faulty lines must not decide that."""
     lines = [line.strip()[:TELLING_CHARACTERS] for line in head.splitlines()]
     lines = [line for line in lines if line and not line.startswith("#")][:TELLING_LINES]
     telling = [line for line in lines if not LONE_LABEL.fullmatch(line)]
     if not telling:
-        return expected and bool(lines)
+        return bool(known and lines)
+    if separators_beside_names(telling[:1], known) is not None:
+        return True
     return 2 * sum(bool(LIBSVM_LINE.match(line)) for line in telling) < len(telling)
 
 

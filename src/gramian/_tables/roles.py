@@ -93,10 +93,11 @@ def read_labels(table: Table, name: str, classes: Iterable[Any] = ()) -> NDArray
 
 def _without_totals(table: Table) -> Table:
     """A spreadsheet's row of sums would be learnt as one enormous example."""
-    first = table.text(table.names[0]) if not table.cells[:, 0].dtype.is_nested() else None
-    if first is None or len(table) < 2 or notation.fold(first[-1]).rstrip(":") not in TOTALS:
+    last = zip(table.names, table.cells.row(-1), strict=True)
+    name, word = next(((n, cell) for n, cell in last if cell != ""), ("", None))
+    if not isinstance(word, str) or notation.fold(word).rstrip(":") not in TOTALS:
         return table
-    if (first == first[-1]).sum() > 1:
+    if len(table) < 2 or (table.text(name) == word).sum() > 1:
         return table
     notice(f"{table.place(len(table) - 1)} holds totals, and is left out.")
     return table.take(np.arange(len(table) - 1))

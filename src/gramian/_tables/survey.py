@@ -1,6 +1,6 @@
 """What to make of each column of a training table, and an account of it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,14 @@ LEFT_OUT = "left out"
 MIN_WORDS_OF_TEXT = 6
 MAX_REASONS = 8
 FEATURE_USES = ("category", "text", "sequence")
+NUMBERS_ROWS = (
+    "it numbers the rows, so it says nothing of new ones and may give the target away. To use it "
+    "all the same, name it in the kernel's .on()."
+)
+NAMES_ROWS = (
+    "most rows have a value of their own, as with an identifier. To use it, name it in --text, in "
+    "--categorical or, for a sequence, in the spectrum kernel's .on()."
+)
 STRAY_ADVICE = "Correct or empty the cell, or name the column in --categorical or --ignore."
 
 
@@ -77,7 +85,8 @@ def survey(
         else _judged(table, name, name in kept)
         for name in table.names
     ]
-    parts = [part for found in _without_identifiers(findings, kept) for part in found.parts]
+    findings = list(_without_identifiers(findings, kept))
+    parts = [part for found in findings for part in found.parts]
     if not parts:
         reasons = "; ".join(
             f"{quoted(found.remark.name)} {found.remark.detail or 'is the ' + found.remark.kind}"
@@ -102,20 +111,17 @@ def _uses(table: Table, pairs: list[tuple[str, str]]) -> dict[str, str]:
     return uses
 
 
-def _without_identifiers(findings: list[_Finding], kept: set[str]) -> list[_Finding]:
-    """Rewrites `findings` too. A lone column of whole numbers is the x of a curve, and stays."""
-    usable = [found for found in findings if found.parts]
-    for at, found in enumerate(findings):
+def _without_identifiers(findings: list[_Finding], kept: set[str]) -> Iterator[_Finding]:
+    alone = sum(bool(found.parts) for found in findings) == 1
+    for found in findings:
         name = found.remark.name
-        lone = len(usable) == 1 and found.remark.kind == "number"
-        if (
-            found.identifies
-            and name not in kept
-            and not (lone and not identifiers.is_named_id(name))
-        ):
+        # A lone column of whole numbers is the x of a curve.
+        is_axis = alone and found.remark.kind == "number" and not identifiers.is_named_id(name)
+        if found.identifies and name not in kept and not is_axis:
             notice(f"Column {quoted(name)} is left out: {found.identifies}")
-            findings[at] = _Finding(Remark(name, LEFT_OUT, "identifies its rows"))
-    return findings
+            yield _Finding(Remark(name, LEFT_OUT, "identifies its rows"))
+        else:
+            yield found
 
 
 def _as_told(table: Table, name: str, use: str, lengths: list[int]) -> _Finding:
@@ -146,13 +152,12 @@ def _judged(table: Table, name: str, kept: bool) -> _Finding:
         cycles = "".join(f", {CYCLES[period]}" for period in periods_of(values))
         detail = _joined(f"trend{cycles}", column.convention, _gaps(values))
         return _Finding(Remark(name, "date", detail), ((column, values),))
-    numbered = identifiers.numbers_rows(name, values)
+    numbered = identifiers.numbers_rows("" if table.is_unnamed(name) else name, values)
     if not numbered and _are_codes(table, name, present):
         return _words(table, name, kept)
     comma = "decimal comma" * (column.convention == notation.COMMA)
     detail = _joined(column.unit and f"in {column.unit}", comma, _gaps(values))
-    reason = "it numbers the rows, so it says nothing of new ones and may give the target away."
-    return _Finding(Remark(name, "number", detail), ((column, values),), reason * numbered)
+    return _Finding(Remark(name, "number", detail), ((column, values),), NUMBERS_ROWS * numbered)
 
 
 def _are_codes(table: Table, name: str, values: Floats) -> bool:
@@ -179,12 +184,8 @@ def _words(table: Table, name: str, kept: bool) -> _Finding:
         return _categories(name, cells)
     if np.mean([key.count(" ") + 1 for key in keys]) >= MIN_WORDS_OF_TEXT:
         return _as_told(table, name, "text", [])
-    reason = (
-        "most rows have a value of their own, as with an identifier. To use it, name it in "
-        "--text, in --categorical or, for a sequence, in the spectrum kernel's .on()."
-    )
     found = _categories(name, cells)
-    return _Finding(found.remark, found.parts, reason)
+    return _Finding(found.remark, found.parts, NAMES_ROWS)
 
 
 def _categories(name: str, cells: Tally) -> _Finding:

@@ -51,6 +51,10 @@ class Table:
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
 
+    def is_unnamed(self, name: str) -> bool:
+        """Whether the header leaves this column blank, as pandas and R do above row numbers."""
+        return self.has_header and name == self.names[0] == unnamed(0)
+
     def find(self, name: str) -> str:
         """The table's own spelling of a column's name."""
         match self._matches(name):
@@ -67,6 +71,8 @@ class Table:
     def text(self, name: str) -> "pl.Series":
         """A column's cells as text, with "" for nothing."""
         column = self.cells[self.find(name)]
+        if self.dialect != FRAME:
+            return column
         if column.dtype.is_nested() or column.dtype.to_python() is bytes:
             raise ValueError(
                 f"{self.name}, column {quoted(name)} holds values of type {column.dtype}, not one "

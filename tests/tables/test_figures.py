@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from gramian._tables import limits
+from gramian._tables.encoding import Encoding
+from gramian._tables.figures import dates, numbers
+from gramian._tables.reading import stream_source
+from gramian._tables.survey import survey
+
+
+@pytest.mark.parametrize(
+    ("separator", "x", "other", "values"),
+    [
+        (";", ["1.234", "2,5"], "a", [1234, 2.5]),
+        (";", ["1.234", "2.5"], "a", [1.234, 2.5]),
+        (";", ["1.234", "1.000.000"], "a", [1234, 1e6]),
+        (";", ["1,234", "0,125"], "a", [1.234, 0.125]),
+        (";", ["1.234", "950"], "0,5", [1234, 950]),
+        ("\t", ["1,234", "950"], "0.5", [1234, 950]),
+        ("\t", ["1.234", "950"], "a", [1.234, 950]),
+        (",", ["1,234", "950"], "a", [1234, 950]),
+        (",", ["1,5", "950"], "a", [1.5, 950]),
+    ],
+)
+def test_the_decimal_mark_follows_the_evidence(table_of, separator, x, other, values):
+    assert numbers(table_of(separator, x=x, other=[other] * 2), "x").values.tolist() == values
+
+
+@pytest.mark.parametrize(("separator", "cell"), [(";", "1.234"), (";", "1,234"), ("\t", "1,234")])
+def test_a_number_with_two_readings_is_refused(table_of, separator, cell):
+    with pytest.raises(ValueError, match=r"line 3, column 'x': .* may be 1\.234 or 1234,"):
+        numbers(table_of(separator, x=["950", cell], y="ab"), "x")
+
+
+def test_the_order_of_day_and_month_follows_the_evidence(table_of):
+    assert dates(table_of(x=["1/2/1970", "13/1/1970"]), "x").values.tolist() == [31, 12]
+    assert dates(table_of(x=["1/2/1970", "1/13/1970"]), "x").values.tolist() == [1, 12]
+    assert dates(table_of(x=["1/2/1970"], z=["1/13/1970"]), "x").values.tolist() == [1]
+    with pytest.raises(ValueError, match="line 3, column 'x': '1/2/1970' may have the day or"):
+        dates(table_of(x=["1/1/1970", "1/2/1970"]), "x")
+
+
+@pytest.fixture
+def german(table_of):
+    table = table_of(";", x=["1,5", "2"], day=["13/1/1970", "14/1/1970"])
+    return Encoding.fit(survey(table).values, None)
+
+
+def days(X):
+    return (X[:, :2] * [1, 365.2425]).round(6).tolist()
+
+
+def test_training_decides_what_a_like_file_leaves_open(german, table_of):
+    assert days(german(table_of(";", x=["1.234"], day=["1/2/1970"]))) == [[1234, 31]]
+    assert days(german({"x": "1.234", "day": "1/2/1970"})) == [[1234, 31]]
+    mixed = [{"x": x, "day": "1970-01-02"} for x in (1.234, None, "7")]
+    assert days(german(mixed))[0] == [1.234, 1]
+
+
+def test_a_file_in_another_dialect_speaks_for_itself(german, table_of):
+    assert days(german(table_of(x=["1.234"], day=["1/13/1970"]))) == [[1.234, 12]]
+    assert days(german(table_of(";", x=["1.5"], day=["1/13/1970"]))) == [[1.5, 12]]
+    with pytest.raises(ValueError, match="may have the day or the month first"):
+        german(table_of(x=["1"], day=["1/2/1970"]))
+
+
+def test_later_batches_are_read_like_earlier_ones(german, saved, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ROWS", 1)
+    batches = stream_source(saved("x;day\n7;\n1.5;\n1.234;\n"))
+    assert np.vstack(list(map(german, batches)))[:, 0].tolist() == [7, 1.5, 1.234]
+    with pytest.raises(ValueError, match=r"line 3, column 'x': '1\.5' is not a number as the"):
+        list(map(german, stream_source(saved("x;day\n1.234;\n1.5;\n"))))

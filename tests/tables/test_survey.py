@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+
+from gramian._tables.survey import survey
+
+ROWS = 60
+rng = np.random.default_rng(0)
+NOISE = rng.normal(size=ROWS).round(2)
+
+
+def repeated(*cells):
+    return (list(cells) * ROWS)[:ROWS]
+
+
+@pytest.fixture
+def remark(table_of):
+    def about(cells, name="x", **options):
+        return survey(table_of(**{name: cells, "noise": NOISE}), **options).account[0]
+
+    return about
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "detail"),
+    [
+        (repeated("1", " 2.5 ", "?"), "number", "20 gaps filled with the median"),
+        (repeated("1,5 €", "2 €"), "number", "in €; decimal comma"),
+        (rng.choice(10**6, ROWS, replace=False), "number", ""),
+        (np.sort(NOISE), "number", ""),
+        (repeated("Yes", "no", "NO"), "boolean", ""),
+        (repeated("M", "F", "f "), "category", "'F', 'M'"),
+        (repeated("yes", "no", "None", ""), "category", "'no', 'None', 'yes'; 15 gaps as one more"),
+        (repeated("x", ""), "category", "'x'; 30 gaps as one more"),
+        (repeated("01067", "80331"), "category", "'01067', '80331'"),
+        (repeated("2024-01-01", "2024-01-09"), "date", "trend, day of the week"),
+        ([f"it is one of a kind{n}" for n in range(ROWS)], "text", "65 words by TF-IDF"),
+        (repeated("3", "3.0"), "left out", "never varies"),
+    ],
+)
+def test_what_a_column_is(remark, cells, kind, detail):
+    found = remark(cells)
+    assert (found.kind, found.detail) == (kind, detail)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("x", range(ROWS)),
+        ("x", rng.permutation(ROWS) + 1000),
+        ("x", np.sort(rng.choice(10**6, ROWS, replace=False))),
+        ("x", [f"C-{n}" for n in range(ROWS)]),
+        ("x", [*range(ROWS - 1), 3]),
+        ("", [*range(20), *range(40)]),
+        ("customerID", rng.choice(10**6, ROWS, replace=False)),
+    ],
+)
+def test_a_column_that_identifies_rows_is_left_out(remark, name, cells):
+    with pytest.warns(UserWarning, match=f"Column '{name or 'column1'}' is left out"):
+        assert remark(cells, name).detail == "identifies its rows"
+
+
+def test_a_count_stays_if_it_is_all_there_is_or_the_kernel_names_it(table_of, remark):
+    assert survey(table_of(x=range(ROWS), y=NOISE), {"y": "target"}).account[0].kind == "number"
+    assert remark(range(ROWS), sequences={"X": ()}).kind == "number"
+
+
+def test_an_id_that_repeats_is_a_category(remark):
+    assert remark(repeated(3, 17, 40), "store_id").kind == "category"
+    assert remark(repeated(3, 17, 40), "paid").kind == "number"
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([*NOISE[:-1], "4O"], r"t\.csv, line 61, column 'x': '4O' is not a number\. Correct"),
+        ([*NOISE[:20], *["unknown"] * 40], "line 22, .*'unknown' .*39 later cells"),
+        ([*NOISE[:-1], "inf"], "'inf' is not a number"),
+        ([*NOISE[:-1], "1,5"], "'1,5' is not a number as the column's other cells write it"),
+        ([*repeated("2024-01-31")[1:], "2024-02-31"], "line 61, .* is not a date"),
+    ],
+)
+def test_a_stray_is_reported_with_its_line(remark, cells, message):
+    with pytest.raises(ValueError, match=message):
+        remark(cells)
+    assert remark(cells, categorical=["X"]).kind == "category"
+
+
+def test_numbers_among_many_words_become_categories_with_a_notice(remark):
+    with pytest.warns(UserWarning, match=r"line 4, column 'x': '5more' is not a number"):
+        assert remark(repeated("2", "4", "5more")).kind == "category"
+
+
+def test_an_empty_column_is_left_out_with_a_notice(remark):
+    with pytest.warns(UserWarning, match="'x' is left out: it has no values"):
+        assert remark(repeated("", "NA")).kind == "left out"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ignore": ["nosie"]}, r"has no column 'nosie'\. Did you mean 'noise'\?"),
+        ({"ignore": ["x"], "text": ["X"]}, "'x' cannot be both ignored and text"),
+        ({"sequences": {"x": [5]}}, "has no substrings of length 5"),
+        ({"roles": {"x": "target"}, "ignore": ["noise"]}, "'x' is the target; 'noise' is ignored"),
+    ],
+)
+def test_impossible_requests(remark, options, message):
+    with pytest.raises(ValueError, match=message):
+        remark(repeated("a", "b"), **options)
