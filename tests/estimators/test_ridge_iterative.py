@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gramian import KernelRidge, load, save
 from gramian._gram.symmetric import SymmetricProduct
+from gramian._gram.workers import Overdue
 from gramian.kernels import FromFunction, Gaussian, Laplacian, Linear, Matern, Polynomial
 
 rng = np.random.default_rng(0)
@@ -141,6 +142,21 @@ def test_a_fit_that_falls_short_says_why_with_its_true_residual(settings, messag
     residual = np.abs(y - model.predict(X) - model.alpha * model.dual_coef_).max()
     assert not model.certificate_.converged
     assert model.certificate_.violation == pytest.approx(residual, rel=1e-3, abs=1e-12)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_time_that_runs_out_before_the_first_pass_still_leaves_a_model(fit_intercept, monkeypatch):
+    def overdue(*_):
+        raise Overdue
+
+    best = iterative(solver="cholesky", fit_intercept=fit_intercept).fit(X, y, WEIGHTS)
+    monkeypatch.setattr(SymmetricProduct, "__call__", overdue)
+    with pytest.warns(ConvergenceWarning, match="max_time=99"):
+        model = iterative(max_time=99, fit_intercept=fit_intercept).fit(X, y, WEIGHTS)
+    assert model.score(X, y, WEIGHTS) > 0.9
+    residual = worst_residual(model, gaussian(X, X), y, WEIGHTS)
+    assert model.certificate_.violation == pytest.approx(residual)
+    assert model.certificate_.dual <= best.certificate_.primal <= model.certificate_.primal
 
 
 def test_an_indefinite_matrix_claims_no_bound():

@@ -166,6 +166,25 @@ class StoredGram(Gram):
     ) -> Floats:
         return self.product(columns, weights)[rows]
 
+    def multiplier(self, room: float = 0) -> Multiplier:
+        def times(vectors: Floats, deadline: float = math.inf) -> Floats:
+            spread, sums = np.zeros((2, len(self._matrix), vectors.shape[1]))
+            spread[self._ids] = vectors
+
+            def fill(start: int) -> None:
+                sums[start : start + STORED_BAND] = (
+                    self._matrix[start : start + STORED_BAND] @ spread
+                )
+
+            self.workers.map(fill, range(0, len(sums), STORED_BAND), deadline)
+            return np.asarray(sums[self._ids])
+
+        return times
+
+    def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
+        self.workers.check(deadline)
+        out[slots] = self._matrix[np.ix_(self._ids[rows], self._ids)]
+
     def subset(self, rows: Indices) -> Gram:
         return StoredGram(self._matrix, self.workers, self._ids[rows])
 
@@ -175,6 +194,8 @@ class StoredGram(Gram):
 
 # Reading a stored value costs about as much as this many features of a dot product.
 READ_COST = 12
+# A task multiplies this many stored rows.
+STORED_BAND = 256
 
 
 def stored_product(stored: Values, rows: Indices, weights: Floats, workers: Workers) -> Floats:

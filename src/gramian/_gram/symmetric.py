@@ -11,7 +11,9 @@ from gramian.kernels._tiles import Tiles
 # Squares of this side repay the packing of their columns, and the call from Python.
 LONGEST_SIDE, SHORTEST_SIDE = 1024, 128
 # Below this cost, computing a square again is faster than reading it from memory.
-MIN_COST_TO_KEEP = 64
+MIN_COST_TO_KEEP = 100
+# With more vectors than this, storing a square for BLAS to multiply beats summing it tile by tile.
+MAX_VECTORS_TO_FUSE = 12
 # The squares whose partial sums are held at once.
 SQUARES_AT_ONCE = 512
 
@@ -54,6 +56,12 @@ class SymmetricProduct:
     def _sums(self, number: int, vectors: Floats) -> tuple[Values, Values]:
         """What one square adds to its rows, and what its mirror image adds to its columns."""
         rows, columns = self._squares[number]
+        if number >= len(self._kept) and vectors.shape[1] <= MAX_VECTORS_TO_FUSE:
+            across, down = (np.ascontiguousarray(vectors[band].T) for band in (columns, rows))
+            forth, back = np.zeros(down.shape[::-1]), np.zeros(across.shape)
+            ids = self._ids[rows], self._ids[columns]
+            self._tiles.add_two_way_product(*ids, across, forth, down, back)
+            return forth, back.T
         square = self._square(number)
         return (
             square @ vectors[columns].astype(self._dtype),

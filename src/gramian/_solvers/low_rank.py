@@ -5,6 +5,8 @@ D stands for E + alpha: a multiple of the identity, or its blocks on groups of s
 """
 
 import math
+import time
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,12 +26,20 @@ LEAST_SHIFT = 4
 # A task reads this many columns of the factor.
 COLUMNS_PER_TASK = 2048
 # Above this cost, the blocks of D repay their making: they save over half the passes on images.
-MIN_COST_FOR_BLOCKS = 150
+MIN_COST_FOR_BLOCKS = 100
 BLOCK_ROWS = 1024
 # The rows of the factor by which similar points are told apart.
 LEADING_ROWS = 64
 # Blocks keep this share of E's mean diagonal as a shift, for the part of E outside them.
 BLOCK_SHIFT = 0.1
+
+
+@dataclass(frozen=True)
+class Elimination:
+    #: The rows of K that the factor's rows came from. On these columns it is upper triangular.
+    pivots: Indices
+    #: The diagonal of E.
+    remainder: Floats
 
 
 def pivoted_cholesky(
@@ -39,15 +49,15 @@ def pivoted_cholesky(
     deadline: float = math.inf,
     roots: Floats | None = None,
     enough: float = 0,
-) -> tuple[Values, Floats]:
-    """F with up to `rank` rows, and the diagonal of SKS − FᵀF, where S is `roots`.
+) -> tuple[Values, Elimination]:
+    """F with up to `rank` rows, for S = `roots`.
 
     It stops early at the deadline, or once the trace that remains is under `enough` for each row.
     """
     scale = np.ones(len(gram)) if roots is None else roots
     remainder = scale**2 * gram.diagonal()
     noise = NOISE * gram.rounding * np.abs(remainder)
-    factor, done = np.empty((rank, len(gram)), gram.dtype), 0
+    factor, order, done = np.empty((rank, len(gram)), gram.dtype), np.empty(rank, np.int64), 0
 
     def eliminate(pivots: Indices, inverse: Values) -> None:
         new, known = factor[done : done + len(pivots)], factor[:done, pivots].T
@@ -73,10 +83,11 @@ def pivoted_cholesky(
             if not len(chosen):
                 break
             eliminate(drawn[chosen], inverted(lower).astype(gram.dtype))
+            order[done : done + len(chosen)] = drawn[chosen]
             done += len(chosen)
     except Overdue:
         pass
-    return factor[:done], remainder
+    return factor[:done], Elimination(order[:done], remainder)
 
 
 def _independent(block: Floats, noise: float) -> tuple[Indices, Floats]:
@@ -103,12 +114,14 @@ class LowRank:
     ) -> None:
         self._workers, self._roots = gram.workers, np.sqrt(weights)
         diagonal, random = np.abs(weights * gram.diagonal()), np.random.default_rng(seed)
-        factor, remainder = pivoted_cholesky(gram, rank, random, deadline, self._roots, alpha)
+        factor, steps = pivoted_cholesky(gram, rank, random, deadline, self._roots, alpha)
+        self.pivots, remainder = steps.pivots, steps.remainder
         #: Whether a pivot proved K indefinite.
         self.is_indefinite = bool((remainder < -math.sqrt(gram.rounding) * diagonal.max()).any())
         if self.is_indefinite:
             # Elimination has magnified the factor, which then only harms.
             factor, remainder = np.empty((0, len(gram)), gram.dtype), diagonal
+            self.pivots = self.pivots[:0]
         trace = diagonal.sum()
         least = LEAST_SHIFT * float(np.finfo(gram.dtype).eps) * trace
         unexplained = float(np.maximum(remainder, 0).mean())
@@ -117,7 +130,9 @@ class LowRank:
         self._factor, self._shift = factor, max(alpha + unexplained, least) or 1.0
         #: Groups of rows, each with the W that makes W(D/shift)Wᵀ the identity on it.
         self._blocks: list[tuple[Indices, Values]] = []
-        if self.has_blocks(gram) and unexplained > alpha and deadline == math.inf:
+        # Only a fit that may run out of time has use for `on_pivots`.
+        self._corner = factor[:, self.pivots] if deadline < math.inf else None
+        if self.has_blocks(gram) and unexplained > alpha and time.monotonic() < deadline:
             self._add_blocks(gram, max(alpha + BLOCK_SHIFT * unexplained, least))
         core = np.diag(np.full(len(factor), self._shift))
         add_outer(core, factor, gram.workers)
@@ -128,15 +143,28 @@ class LowRank:
     def has_blocks(gram: Gram) -> bool:
         return gram.cost >= MIN_COST_FOR_BLOCKS
 
+    def on_pivots(self, targets: Floats) -> Floats:
+        """The coefficients of a ridge fit with the pivots as its centres."""
+        from scipy.linalg import solve_triangular
+
+        assert self._corner is not None
+        solved = solve_triangular(self._corner, self._projected(targets)[1], check_finite=False)
+        return np.asarray(self._roots[self.pivots, None] * solved)
+
     def __call__(self, residual: Floats) -> Floats:
         factor, parts = self._factor, bands(len(residual), COLUMNS_PER_TASK)
-        vectors = (self._roots[:, None] * residual).astype(factor.dtype)
-        self._whiten(vectors, transposed=False)
-        sums = self._workers.map(lambda part: factor[:, part] @ vectors[part], parts)
-        shares = self._core.solve(np.sum(sums, axis=0, dtype=float)).astype(factor.dtype)
+        vectors, shares = self._projected(residual)
         vectors -= np.vstack(self._workers.map(lambda part: factor[:, part].T @ shares, parts))
         self._whiten(vectors, transposed=True)
         return np.asarray(vectors * (self._roots / self._shift)[:, None])
+
+    def _projected(self, residual: Floats) -> tuple[Values, Values]:
+        """The whitened residual, and its ridge regression on the factor."""
+        factor, parts = self._factor, bands(len(residual), COLUMNS_PER_TASK)
+        vectors: Values = (self._roots[:, None] * residual).astype(factor.dtype)
+        self._whiten(vectors, transposed=False)
+        sums = self._workers.map(lambda part: factor[:, part] @ vectors[part], parts)
+        return vectors, self._core.solve(np.sum(sums, axis=0, dtype=float)).astype(factor.dtype)
 
     def _whiten(self, vectors: Values, *, transposed: bool) -> None:
         def apply(block: tuple[Indices, Values]) -> None:

@@ -4,14 +4,13 @@ With S = √W, the coefficients of f are Su, where (SKS + alpha·I) u = S(y − 
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from gramian._gram.gram import Gram
 from gramian._gram.workers import Overdue, Workers, blas_threads
 from gramian._solvers.conjugate import Outcome
 from gramian._solvers.qp import EPSILON
 from gramian._solvers.ridge import Ridge, RidgeSolution, own_threads, require_finite, require_room
-from gramian._solvers.triangular import Cholesky
+from gramian._solvers.triangular import Cholesky, bands
 from gramian._types import Floats
 
 # A valid kernel's matrix that was rounded to float32 can have eigenvalues this far below zero.
@@ -57,16 +56,18 @@ def _coefficients(gram: Gram, ridge: Ridge, deadline: float) -> tuple[Floats, bo
 
 
 def _system(gram: Gram, ridge: Ridge, deadline: float) -> Floats:
-    """SKS + alpha·I in Fortran order, in the memory of one block. Its lower triangle counts."""
+    """The lower triangle of SKS + alpha·I, in Fortran order."""
     from scipy.linalg import blas
 
-    block, roots = gram.block(np.arange(len(gram)), deadline), np.sqrt(ridge.weights)
-    # LAPACK would copy a block whose rows are padded, so they close ranks as they are scaled.
-    matrix: Floats = as_strided(block, strides=(block.itemsize * len(block), block.itemsize))
-    for row, root in enumerate(roots):
-        matrix[row] = block[row] * (root * roots)
-    matrix = matrix.T
-    require_finite(pull := matrix @ (unit := roots / np.linalg.norm(roots)))
+    rows, roots = np.arange(len(gram)), np.sqrt(ridge.weights)
+    matrix = np.zeros((len(gram), len(gram)), order="F")
+    for band in bands(len(gram)):
+        strip, own = matrix[band.start :, band].T, rows[: band.stop - band.start]
+        gram.subset(rows[band.start :]).write_rows(own, strip, own, deadline)
+        strip *= roots[band, None]
+        strip *= roots[band.start :]
+    unit = roots / np.linalg.norm(roots)
+    require_finite(pull := blas.dsymv(1, matrix, unit, lower=1))
     if ridge.fit_intercept:
         # The intercept takes over the constant direction. Project it out, and leave it an
         # eigenvalue of ordinary size, which the centred targets never meet.

@@ -3,13 +3,17 @@
 With an intercept the coefficients sum to zero, and every direction is kept in that plane.
 """
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from gramian._gram.gram import Gram
 from gramian._solvers.conjugate import Iterate, Outcome, System, solve_system
 from gramian._solvers.limits import Limits
-from gramian._solvers.low_rank import BLOCK_ROWS, LowRank
+from gramian._solvers.low_rank import BLOCK_ROWS, PIVOTS_AT_ONCE, LowRank
 from gramian._solvers.ridge import Ridge, RidgeSolution, own_threads, require_finite, require_memory
+from gramian._solvers.triangular import bands
 from gramian._types import Floats
 
 # The factor costs n·rank², and the passes about n/rank times n²·cost. Measured, their sum is
@@ -17,7 +21,7 @@ from gramian._types import Floats
 RANK_BALANCE = 0.5
 # The preconditioner's most of the memory limit. Kept kernel values get what it leaves.
 MEMORY_SHARE = 0.7
-# The factor's most of the time that is left. Its core then takes about as long again.
+# The factor's most of the time that is left. Its core and the stopgap take up to twice that.
 TIME_SHARE = 0.2
 # The iteration holds about this many arrays shaped as the targets.
 VECTORS = 16
@@ -41,8 +45,16 @@ def solve_iteratively(
     with own_threads():
         require_finite(gram.diagonal())
         system = _Exact(gram, ridge, tol, limits, room, seed)
+        stopgap = system.stopgap() if limits.deadline < math.inf else None
         guess = None if guess is None else ridge.balanced(guess)
         coefficients, history, outcome = solve_system(system, guess, tol, limits)
+        if (
+            outcome is Outcome.MAX_TIME
+            and stopgap
+            and stopgap.certificate.primal < history[-1].primal
+        ):
+            coefficients = stopgap.solution
+            history = (*history[:-1], replace(stopgap.certificate, steps=history[-1].steps))
         solution = RidgeSolution(coefficients, system.intercepts(coefficients), history, outcome)
     indefinite = system.is_indefinite or outcome is Outcome.INDEFINITE
     return solution.without_bounds() if indefinite else solution
@@ -77,14 +89,35 @@ class _Exact(System):
         return self._ridge.centred(self._times(vectors, deadline)) + self._ridge.slack(vectors)
 
     def precondition(self, residual: Floats) -> Floats:
-        step = self._low_rank(residual)
-        if self._ridge.fit_intercept:
-            step -= self._level * (step.sum(axis=0) / self._level.sum())
-        return step
+        return self._levelled(self._low_rank(residual), self._level)
 
     def residual(self, solution: Floats) -> Floats:
-        fitted = (self._times if self.is_exact else self._gram.exact().multiplier())(solution)
-        require_finite(fitted)
+        times = self._times if self.is_exact else self._gram.exact().multiplier()
+        require_finite(fitted := times(solution))
+        return self._check(solution, fitted)
+
+    def stopgap(self) -> Iterate | None:
+        """A fit on the pivots alone, which predicts far better than the first iterates do."""
+        gram, pivots = self._gram.exact(), self._low_rank.pivots
+        if not len(pivots):
+            return None
+        solved = self._low_rank.on_pivots(np.column_stack([self.right, np.ones(len(gram))]))
+        solution, fitted = np.zeros(self.right.shape), np.zeros(self.right.shape)
+        solution[pivots] = self._levelled(solved[:, :-1], solved[:, -1:])
+        rows = np.empty((PIVOTS_AT_ONCE, len(gram)))
+        for band in bands(len(pivots), PIVOTS_AT_ONCE):
+            slots = np.arange(band.stop - band.start)
+            gram.write_rows(pivots[band], rows, slots, math.inf)
+            fitted += rows[: len(slots)].T @ solution[pivots[band]]
+        return self.assess(solution, self._check(solution, fitted), steps=0)
+
+    def _levelled(self, coefficients: Floats, level: Floats) -> Floats:
+        """Move the intercept until the coefficients sum to zero. `level` answers a target of 1."""
+        if not self._ridge.fit_intercept:
+            return coefficients
+        return np.asarray(coefficients - level * (coefficients.sum(axis=0) / level.sum()))
+
+    def _check(self, solution: Floats, fitted: Floats) -> Floats:
         self._checked.append((solution, self._ridge.best_intercepts(self._ridge.targets - fitted)))
         return self._ridge.residuals(solution, fitted)
 
