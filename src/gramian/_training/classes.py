@@ -16,7 +16,7 @@ def nu_is_feasible(nu: float, lighter_side: Floats | float, pair: Floats | float
 
 @dataclass(frozen=True)
 class NuLimit:
-    """Each side of a pair gives ν/2 of the pair's weight, so the most uneven pair sets the limit."""
+    """Each side of a pair gives ν/2 of the pair's weight, so the most uneven pair is the limit."""
 
     smallest: object
     largest: object

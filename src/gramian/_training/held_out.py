@@ -125,7 +125,7 @@ class Trainer:
         return values
 
     def _unsettled(self, problem: _Problem, whole: Lockstep, signs_only: bool) -> Mask:
-        """The members that need a refit, since leaving them out may change what is asked of them."""
+        """The members that need a refit, since leaving them out may alter what is asked of them."""
         sizes = np.abs(whole.coefficients[0])
         if not whole.has_free[0]:
             return np.ones(len(sizes), bool)

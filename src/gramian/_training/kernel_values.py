@@ -14,7 +14,7 @@ from gramian._types import Floats, Indices, Values
 from gramian.kernels._program import Program
 
 # Up to this many rows, computing K once is cheaper than computing each round's block of it.
-MAX_ROWS_TO_STORE_CHEAP = 6000
+MAX_ROWS_TO_STORE_CHEAP = 2500
 
 
 class Unshareable(Exception):

@@ -6,7 +6,6 @@ scores, and each NumPy call is paid once. Arrays have a row for each variant.
 """
 
 import copy
-import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,22 +19,23 @@ from gramian._solvers.solve import Solution, solve
 from gramian._training.kernel_values import KernelValues, Unshareable
 from gramian._types import Floats, Indices, Mask
 
-E = lambda k, v: type(v)(os.environ.get(k, v))
-# A working set holds the free variables and up to this many violators. With those nearest to
-# violating it has this many times as many in all, and this many more.
-MOST_NEWCOMERS, GROWTH, EXTRA = E("NEW", 768), E("GROWTH", 1.3), E("EXTRA", 64)
+# A working set holds the free variables and this share more, for the violators this many times
+# their number, and this many others that are near to violating. But its newcomers have a limit.
+ROOM, GROWTH, EXTRA, MOST_NEWCOMERS = 0.05, 1.5, 64, 768
 # After a change of bounds, this share of the support vectors is expected to change sides.
-RESTLESS_SHARE = E("SHARE", 0.3)
+RESTLESS_SHARE = 0.3
+# A solution scales with its bounds if over this share of its support vectors are on them.
+BOUNDED_SHARE = 0.3
 # A round cuts the violation to this share, or goes all the way if that is this near the tolerance.
-REDUCTION, NEARLY_THERE, BEYOND = E("RED", 0.05), E("NEARLY", 10.0), 0.9
+REDUCTION, NEARLY_THERE, BEYOND = 0.05, 10, 0.9
 # SMO's steps in a round, for each variable.
-PATIENCE = E("PAT", 30)
-# With larger working sets, more rounds, or more rounds that exhaust SMO's patience, the full
+PATIENCE = 30
+# With more free variables, more rounds, or more rounds that exhaust SMO's patience, the full
 # solver is faster: it has Newton steps, neighbourhoods and nested subproblems.
-LARGEST_WORKING_SET, MAX_ROUNDS, MAX_STALLS = E("LARGEST", 4096), 100, E("STALLS", 12)
+MOST_FREE, MAX_ROUNDS, MAX_STALLS = 3500, 100, 30
 # float32 serves while rounding × ‖β‖, which overstates its error about sevenfold, is under this
 # many times the tolerance.
-MAX_NOISE = E("NOISE", 20.0)
+MAX_NOISE = 20
 # The work of SMO for each pair of variables, in `Workers`' units.
 WORK_PER_PAIR = 40
 
@@ -49,6 +49,7 @@ class _Standing:
     rising: Floats
     falling: Floats
     free: Mask
+    most_free: int
     violation: Floats
     #: A column: the score that the free variables share, which is the model's intercept.
     level: Floats
@@ -61,7 +62,7 @@ class _Standing:
         level = np.divide(
             score.sum(axis=1, where=free), count, out=(top + bottom) / 2, where=count > 0
         )
-        return cls(score, rising, falling, free, top - bottom, level[:, None])
+        return cls(score, rising, falling, free, int(count.max()), top - bottom, level[:, None])
 
     def urges(self) -> Floats:
         """Positive for a violator or a free variable, and otherwise minus its distance from one."""
@@ -111,9 +112,17 @@ class Lockstep:
         return twin
 
     def scale(self, reach: Floats, factor: float) -> None:
-        """Take up bounds that are `factor` times the present ones. Scores scale along, for free."""
-        self.beta = np.where(self.beta == self._reach, reach, self.beta * factor) * (self.beta != 0)
-        self._fitted *= factor
+        """Take up bounds that are `factor` ≥ 1 times the present ones.
+
+        Bounded variables tend to follow their bounds, and free ones to stay. The solution does as
+        the greater part of it would, which takes no kernel values.
+        """
+        at_bound = (self.beta == self._reach) & (self.beta != 0)
+        if np.count_nonzero(at_bound) > BOUNDED_SHARE * np.count_nonzero(self.beta):
+            self.beta = np.where(at_bound, reach, self.beta * factor)
+            self._fitted *= factor
+        else:
+            self._last = None
         self._reach = reach
 
     def reshape(self, reach: Floats) -> None:
@@ -138,9 +147,9 @@ class Lockstep:
             if not pending.any():
                 self._last = now
                 return now.violation <= tol
-            chosen = self._expected() if number == 0 and self._last else self._violators(now)
-            if chosen.shape[1] > LARGEST_WORKING_SET or stalls >= MAX_STALLS:
+            if now.most_free > MOST_FREE or stalls >= MAX_STALLS:
                 break
+            chosen = self._expected() if number == 0 and self._last else self._violators(now)
             target = REDUCTION * np.minimum(now.violation, np.ptp(self._linear))
             target[target < NEARLY_THERE * tol] = BEYOND * tol
             allowed = PATIENCE * chosen.shape[1]
@@ -170,15 +179,15 @@ class Lockstep:
 
     def _expected(self) -> Indices:
         """The variables nearest the last solution's margin, which new bounds will move first."""
-        free = np.count_nonzero(self._solved.free, axis=1).max()
         restless = RESTLESS_SHARE * np.count_nonzero(self.beta) / len(self.beta)
-        chosen = _largest(self._solved.urges(), int(GROWTH * free + EXTRA + restless))
+        size = (1 + ROOM) * self._solved.most_free + EXTRA + min(restless, 2 * MOST_NEWCOMERS)
+        chosen = _largest(self._solved.urges(), int(size))
         return np.broadcast_to(chosen, (len(self.beta), chosen.shape[1]))
 
     def _violators(self, now: _Standing) -> Indices:
-        urges, free = now.urges(), np.count_nonzero(now.free, axis=1).max()
+        urges, free = now.urges(), now.most_free
         urgent = np.count_nonzero(urges > 0, axis=1).max()
-        size = int(min(GROWTH * urgent + EXTRA, GROWTH * free + MOST_NEWCOMERS))
+        size = int((1 + ROOM) * free + min(GROWTH * (urgent - free) + EXTRA, MOST_NEWCOMERS))
         if size < urgent:
             # A step needs one variable that rises and one that falls, so each side gets its half.
             urges = np.where(now.free, 2.0, 0.0)

@@ -1,4 +1,4 @@
-"""Cuts a fit into jobs: one for each large pair of classes, and one for each batch of small ones."""
+"""Cuts a fit into jobs: one for each large pair of classes, one for each batch of small ones."""
 
 import itertools
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ Solver = Callable[[QP, Floats, Limits, Solution, Floats], Solution]
 
 @dataclass(frozen=True)
 class Outcome:
-    """A solved job. `coefficients` and `held_out` go with its members, the rest with its problems."""
+    """A solved job. `coefficients` and `held_out` go by member, and the rest by problem."""
 
     solution: Solution
     optimality: Optimality

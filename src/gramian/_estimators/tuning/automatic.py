@@ -36,7 +36,7 @@ WORTHWHILE = 0.1
 MAX_MOVES = 12
 # The folds that choose the candidates for leave-one-out.
 SCOUTING_FOLDS = 5
-# For the time left: a fit's time grows as this power of its rows, and a later round tries this many.
+# For the time left: a fit's time grows as this power of its rows, and a round adds this many.
 COST_POWER, EXPECTED_CANDIDATES = 1.5, 10
 
 

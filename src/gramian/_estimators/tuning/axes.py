@@ -98,7 +98,7 @@ def _kernel_axes(model: Any, data: Data, fixed: Collection[str]) -> Iterator[Axi
 def _tunable(
     model: Any, features: int, fixed: Collection[str]
 ) -> tuple[Kernel, dict[str, tuple[Kernel, str]]]:
-    """A copy of the kernel, and for each parameter to tune, the part that has it and its name there."""
+    """A copy of the kernel, and for each parameter to tune, its part and its name there."""
     if not isinstance(model.kernel, Kernel):
         if model.kernel not in NAMED_KERNELS:
             raise ValueError(f"{type(model).__name__} has no kernel {model.kernel!r}.")
