@@ -1,4 +1,4 @@
-"""Reading and writing LIBSVM's files."""
+"""Reading and writing LIBSVM's files, and exporting models to ONNX."""
 
 import lazy_loader
 

@@ -1,0 +1,58 @@
+"""The graph's inputs, and the command line's way from them to an estimator's features."""
+
+import numpy as np
+
+from gramian._tables import notation
+from gramian._tables.encoding import Encoding
+from gramian._tables.features import Category, Feature, Number
+from gramian._tables.scaling import Scaling
+from gramian.io._onnx.graph import Graph, Value, require_room
+
+
+def matrix(graph: Graph, width: int, scaling: Scaling | None) -> Value:
+    require_room(8 * width)
+    rows = graph.input("X", float, width).finite("X holds NaN or infinity")
+    if scaling is None:
+        return rows
+    shifts, divisors = np.zeros((1, width)), np.ones((1, width))
+    shifts[0, scaling.features], divisors[0, scaling.features] = scaling.shifts, scaling.divisors
+    return (rows - shifts) / divisors
+
+
+def table(graph: Graph, encoding: Encoding) -> Value:
+    blocks = [_block(graph, feature) for feature in encoding.features]
+    return Value.beside(*blocks).finite("A column holds infinity")
+
+
+def _block(graph: Graph, feature: Feature) -> Value:
+    name = feature.column.name
+    if isinstance(feature, Number):
+        cells = graph.input(name, float).apply("Unsqueeze", [1])
+        filled = cells.apply("IsNaN").apply("Where", float(feature.fill), cells)
+        return (filled - float(feature.shift)) / float(feature.divisor)
+    if isinstance(feature, Category):
+        known = _spellings(feature)
+        positions = graph.input(name, object).apply(
+            "LabelEncoder",
+            domain="ai.onnx.ml",
+            keys_strings=list(known),
+            values_int64s=list(known.values()),
+            default_int64=-1,
+        )
+        return positions.apply("Unsqueeze", [1]).apply("Equal", np.arange(feature.width)).counted()
+    raise ValueError(
+        f"ONNX cannot hold the {feature.column.kind} column {name!r}: it takes numbers, Booleans "
+        "and categories. Train with --ignore for that column, or predict with gramian.load."
+    )
+
+
+def _spellings(category: Category) -> dict[str, int]:
+    """The position of each usual spelling, since ONNX compares strings only as they stand."""
+    texts = [*category.spellings, *category.positions, *sorted(notation.GAPS), "NaN"]
+    usual = (
+        spelling
+        for text in texts
+        for spelling in (text, text.upper(), text.title(), text.capitalize(), f"{text}.0")
+    )
+    positions = {text: category.positions.get(notation.key(text)) for text in usual}
+    return {text: position for text, position in positions.items() if position is not None}

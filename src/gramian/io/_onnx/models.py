@@ -1,0 +1,134 @@
+"""What each estimator makes of its features, in the graph."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.validation import check_is_fitted
+
+from gramian._estimators.classifiers import SVC, NuSVC
+from gramian._estimators.lasso import Lasso
+from gramian._estimators.one_class import OneClassSVM
+from gramian._estimators.regressors import SVR, NuSVR
+from gramian._estimators.representer import KernelClassifier, KernelRegressor
+from gramian._estimators.ridge import KernelRidge
+from gramian._estimators.subset import BestSubset
+from gramian._storage.predictor import Predictor
+from gramian.io._onnx import classes, inputs
+from gramian.io._onnx.expansion import expand
+from gramian.io._onnx.graph import Graph, Value
+
+#: By the name of the graph's output.
+Outputs = dict[str, Value]
+
+
+def convert(model: Any) -> ModelProto:
+    predictor = model if isinstance(model, Predictor) else Predictor(_chosen(model))
+    estimator, encoding = predictor._estimator, predictor._encoding
+    if type(estimator) not in OUTPUTS:
+        name = f"{type(estimator).__module__.partition('.')[0]}'s {type(estimator).__name__}"
+        raise ValueError(
+            f"to_onnx cannot export {name}. It takes Gramian's own estimators, a search over one, "
+            "and models from gramian train, which include their preprocessing."
+        )
+    check_is_fitted(estimator)
+    if encoding is None:
+        graph = Graph()
+        rows = inputs.matrix(graph, _width(estimator), predictor._scaling)
+    else:
+        graph = Graph(reserved=encoding.names)
+        rows = inputs.table(graph, encoding)
+
+    outputs = OUTPUTS[type(estimator)](estimator, rows)
+    if target := predictor._target_scaling:
+        outputs["prediction"] = outputs["prediction"] * target.divisors + target.shifts
+    for name, value in outputs.items():
+        graph.output(name, value)
+    converted = graph.model(type(estimator).__name__)
+    if hasattr(estimator, "classes_"):
+        helper.set_model_props(converted, {"classes": json.dumps(estimator.classes_.tolist())})
+    return converted
+
+
+def _chosen(model: Any) -> Any:
+    if not isinstance(model, GridSearchCV):
+        return model
+    check_is_fitted(model)
+    if not model.refit:
+        raise ValueError("This search has no model to export. Fit it with refit=True.")
+    return model.best_estimator_
+
+
+def _width(estimator: Any) -> int:
+    """A model from one of LIBSVM's files knows only the features of its support vectors."""
+    return int(getattr(estimator, "n_features_in_", None) or estimator.shape_fit_[1])
+
+
+def _svm_classifier(model: SVC | NuSVC, rows: Value) -> Outputs:
+    values, count = expand(model._machine.expansion, rows), len(model.classes_)
+    if count == 2:
+        ranking, scores = classes.votes(values, count), -values.take(0)
+    else:
+        combined = classes.class_scores(values, count)
+        ranking = combined if model.break_ties else classes.votes(values, count)
+        scores = values if model.decision_function_shape == "ovo" else combined
+    outputs = {"prediction": _label(model, ranking), "scores": scores}
+    if (sigmoids := model._machine.sigmoids) is not None:
+        outputs["probabilities"] = classes.class_probabilities(values, sigmoids, count)
+    return outputs
+
+
+def _kernel_classifier(model: KernelClassifier, rows: Value) -> Outputs:
+    values, binary = expand(model._expansion, rows), len(model.classes_) == 2
+    ranking = (-values).beside(values) if binary else values
+    outputs = {"prediction": _label(model, ranking), "scores": values.take(0) if binary else values}
+    if hasattr(model, "predict_proba"):
+        outputs["probabilities"] = classes.normalised_sigmoids(ranking)
+    return outputs
+
+
+def _one_class(model: OneClassSVM, rows: Value) -> Outputs:
+    values = expand(model._machine.expansion, rows).take(0)
+    inside = values.apply("Greater", np.zeros(1))
+    return {"prediction": inside.apply("Where", 1, -1), "scores": values}
+
+
+def _svm_regressor(model: SVR | NuSVR, rows: Value) -> Outputs:
+    return {"prediction": expand(model._machine.expansion, rows).take(0)}
+
+
+def _kernel_regressor(model: KernelRidge | KernelRegressor, rows: Value) -> Outputs:
+    values = expand(model._expansion, rows)
+    return {"prediction": values.take(0) if model.dual_coef_.ndim == 1 else values}
+
+
+def _linear_regressor(model: Lasso | BestSubset, rows: Value) -> Outputs:
+    weights, intercept = (np.asarray(part, float) for part in (model.coef_.T, model.intercept_))
+    return {"prediction": rows @ weights + intercept}
+
+
+def _label(model: Any, ranking: Value) -> Value:
+    """The first of the highest classes."""
+    labels = np.array(model.classes_.tolist())
+    if model.classes_.dtype.kind in "mM" or labels.dtype.kind not in "biufU":
+        raise ValueError(
+            f"ONNX cannot hold classes such as {model.classes_[0]!r}. Train on numbers or strings."
+        )
+    return ranking.graph.node("Gather", labels, ranking.apply("ArgMax", axis=1, keepdims=0))
+
+
+OUTPUTS: dict[type, Callable[[Any, Value], Outputs]] = {
+    SVC: _svm_classifier,
+    NuSVC: _svm_classifier,
+    OneClassSVM: _one_class,
+    SVR: _svm_regressor,
+    NuSVR: _svm_regressor,
+    KernelRidge: _kernel_regressor,
+    KernelRegressor: _kernel_regressor,
+    KernelClassifier: _kernel_classifier,
+    Lasso: _linear_regressor,
+    BestSubset: _linear_regressor,
+}
