@@ -10,13 +10,13 @@ from sklearn.base import is_classifier, is_outlier_detector
 from gramian._estimators.inputs import require_length
 from gramian._types import Floats
 from gramian.plot import _style
-from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes
+from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes, Style
 from gramian.plot._subject import Subject, dense
 from gramian.plot._window import Window
 
 PADDING = 0.15
 TINT = 0.18
-MARGIN: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 0.8}
+MARGIN: Style = {"color": INK, "linestyle": "--", "linewidth": 0.8}
 
 
 def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> Axes:
@@ -47,7 +47,8 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> 
     >>> ax.get_legend_handles_labels()[1]
     ['even', 'odd', 'margin', 'support vectors']
     """
-    subject, window = Subject.of(model), Window.around(X, PADDING)
+    subject = Subject.of(model)
+    window = Window.for_model(subject, X, PADDING)
     estimator, rows, grid = subject.estimator, subject.inputs(X), subject.inputs(window.grid)
     y = np.asarray(estimator.predict(rows) if y is None else y)
     if y.size != len(y):
@@ -61,8 +62,8 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> 
     else:
         places = _regressor(ax, window, estimator.predict(grid), y.astype(float), subject.tube)
     if len(rings := _support(subject, window, rows, places)):
-        ring = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 4}
-        ax.scatter(*rings.T, s=3.5 * _area(len(y)), label="support vectors", **ring)
+        ring: Style = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 4}
+        ax.scatter(rings[:, 0], rings[:, 1], s=3.5 * _area(len(y)), label="support vectors", **ring)
     window.finish(ax, "f(x)")
     _style.legend_below(ax)
     return ax
@@ -105,12 +106,12 @@ def _regressor(ax: Axes, window: Window, values: Floats, y: Floats, tube: float 
         _dots(ax, places, slice(None), BLUE, "data")
         ax.plot(*window.ticks, values, color=ORANGE, linewidth=2, label="model", zorder=5)
         if tube:
-            shade: dict[str, Any] = {"color": ORANGE, "alpha": TINT, "linewidth": 0}
+            shade: Style = {"color": ORANGE, "alpha": TINT, "linewidth": 0}
             ax.fill_between(window.ticks[0], values - tube, values + tube, label="ε-tube", **shade)
     else:
         filled = ax.contourf(*window.ticks, values, 14)
-        colours = {"c": y, "cmap": filled.cmap, "norm": filled.norm, "edgecolors": "white"}
-        ax.scatter(*places.T, s=_area(len(y)), linewidths=0.5, **colours)
+        colours: Style = {"c": y, "cmap": filled.cmap, "norm": filled.norm, "edgecolors": "white"}
+        ax.scatter(places[:, 0], places[:, 1], s=_area(len(y)), linewidths=0.5, **colours)
         ax.figure.colorbar(filled, ax=ax, label="f(x)")
     return places
 
@@ -125,7 +126,7 @@ def _signed(
         ax.plot(*window.ticks, values, color=INK)
         _bands(ax, window, np.column_stack([values <= 0, values > 0]), colours)
         return
-    depths = np.linspace(0.06, 0.42, 6)
+    depths = np.linspace(0.1, 0.45, 6)
     for side, own in zip(colours, (-values, values), strict=True):
         if own.max() > 0:
             levels = np.linspace(0, own.max(), len(depths) + 1)
@@ -153,19 +154,21 @@ def _regions(ax: Axes, window: Window, wins: NDArray[np.bool_], scores: Floats) 
 
 def _bands(ax: Axes, window: Window, wins: NDArray[np.bool_], colours: tuple[str, ...]) -> None:
     ax.axhline(0, color=GREY, linewidth=0.6)
-    style = {"alpha": TINT, "linewidth": 0, "transform": ax.get_xaxis_transform()}
+    style: Style = {"alpha": TINT, "linewidth": 0, "transform": ax.get_xaxis_transform()}
     for own, shade in zip(wins.T, colours, strict=True):
-        ax.fill_between(window.ticks[0], 0, 1, own, color=shade, **style)  # type: ignore[arg-type]
+        ax.fill_between(window.ticks[0], 0, 1, own, color=shade, **style)
 
 
 def _contour(ax: Axes, window: Window, values: Floats, level: float, **style: Any) -> None:
-    if values.min() < level < values.max():
+    # A constant function would have a contour of rounding alone.
+    if values.min() < level < values.max() and not np.allclose(values, level, atol=0):
         ax.contour(*window.ticks, window.folded(values), [level], colors=INK, **style)
 
 
 def _dots(ax: Axes, places: Floats, chosen: Any, colour: str, label: str) -> None:
-    style: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.4, "zorder": 3}
-    ax.scatter(*places[chosen].T, s=_area(len(places)), color=colour, label=label, **style)
+    style: Style = {"edgecolors": "white", "linewidths": 0.4, "zorder": 3}
+    x, y = places[chosen].T
+    ax.scatter(x, y, s=_area(len(places)), color=colour, label=label, **style)
 
 
 def _area(points: int) -> float:

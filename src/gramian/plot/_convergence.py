@@ -11,6 +11,8 @@ from gramian.plot._subject import Subject
 # An early primal value can be so large that it would flatten all the rest. The picture ends at
 # this many times the last one.
 HEADROOM = 3
+# Rounds grow as a fit goes on. Steps that span this factor get a logarithmic axis.
+WIDE = 50
 
 
 def convergence(model: Any, *, ax: "Axes | None" = None) -> Axes:
@@ -49,7 +51,10 @@ def convergence(model: Any, *, ax: "Axes | None" = None) -> Axes:
     if 0 < HEADROOM * primal[-1] < primal.max():
         ax.set_ylim(np.nanmin([0, *dual]) - 0.1 * primal[-1], HEADROOM * primal[-1])
     ax.set(xlabel="steps", ylabel="objective")
-    ax.locator_params("x", integer=True, nbins=6, min_n_ticks=1)
+    if WIDE * (first := steps[steps > 0].min(initial=np.inf)) < steps[-1]:
+        ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(first)), linscale=0.5)
+    else:
+        ax.locator_params("x", integer=True, nbins=6, min_n_ticks=1)
 
     name, distance = ("gap", primal - dual) if has_dual else ("violation", violation)
     ax.plot([], [], ".:", color=GREY, label=name)

@@ -8,7 +8,7 @@ from sklearn.utils import _safe_indexing
 
 from gramian._estimators.inputs import require_length
 from gramian.plot import _style
-from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes
+from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes, Style
 from gramian.plot._subject import Subject, dense
 from gramian.plot._window import Window
 
@@ -68,7 +68,7 @@ def _matrix(k: Any, X: Any, ax: "Axes | None") -> Axes:
         X = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, rows)
     values, ax = dense(k(X, X)), _style.axes(ax)
     reach = np.abs(values).max()
-    colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    colours: Style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     edges = (-0.5, count - 0.5, count - 0.5, -0.5)
     image = ax.imshow(values, extent=edges, **(colours if values.min() < 0 else {}))
     ax.figure.colorbar(image, ax=ax, label="k(xᵢ, xⱼ)")
@@ -112,7 +112,7 @@ def bumps(model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None)
         )
     if X is None and (subject.steps or y is not None):
         raise ValueError("bumps needs X to place y, or to draw a pipeline.")
-    window = Window.around(expansion.centres if X is None else X, padding=0.5)
+    window = Window.for_model(subject, expansion.centres if X is None else X, padding=0.5)
     if not window.is_line:
         raise ValueError("bumps can show one feature, but there are two. Use plot.boundary.")
     grid = dense(subject.inputs(window.grid))

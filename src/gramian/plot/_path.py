@@ -62,7 +62,7 @@ def path(
 
     ax = _style.axes(ax)
     if isinstance(model, BestSubset):
-        own = np.count_nonzero(model.coef_)
+        own = int(np.count_nonzero(model.coef_))
         places = np.arange(own + 1.0)
         coefficients = _refitted(model.set_params(lam=None), "k", range(own + 1), X, y)
         ax.set(xlabel="k", xticks=places[:: 1 + own // 12])

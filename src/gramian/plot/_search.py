@@ -4,24 +4,27 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from gramian._types import Floats, Indices
 from gramian.plot import _style
 from gramian.plot._candidates import Candidates, Dimension
-from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes
+from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes, Style
 
 # The worst scores share one colour, so that the differences among the good ones show.
 CLIPPED_SHARE = 0.25
 # Beyond so many cells along a side, their numbers or labels would overlap.
 MOST_NUMBERED, MOST_LABELLED = 9, 16
-BEST: dict[str, Any] = {"facecolors": "none", "edgecolors": ORANGE, "linewidths": 2, "zorder": 5}
+WASH_PIXELS = 300
+BEST: Style = {"facecolors": "none", "edgecolors": ORANGE, "linewidths": 2, "zorder": 5}
 
 
 def search(search: Any, *, parameters: Any = None, ax: "Axes | None" = None) -> Axes:
     """Draw a search's cross-validated scores: a curve for one parameter, a heat map for two.
 
     Each place shows the best score over any further parameters. Candidates that fill no grid, as
-    those of the automatic search, are dots, and smaller ones if they were scored on fewer rows.
+    those of the automatic search, are dots that tint their surroundings. A dot is smaller if it
+    was scored on fewer rows.
 
     Parameters
     ----------
@@ -103,11 +106,11 @@ def _cells(
         if np.isnan(score):
             ax.text(x, y, "×", ha="center", va="center")
         elif max(table.shape) <= MOST_NUMBERED:
-            ink = INK if image.norm(score) > 0.55 else "white"
+            ink = INK if np.greater(image.norm(score), 0.55) else "white"
             ax.text(x, y, _number(score), ha="center", va="center", color=ink, fontsize="x-small")
     x, y = across.codes[candidates.best], up.codes[candidates.best]
     corners = x + np.array([-0.5, 0.5, 0.5, -0.5]), y + np.array([-0.5, -0.5, 0.5, 0.5])
-    frame = {"edgecolor": ORANGE, "linewidth": 2, "clip_on": False, "zorder": 5}
+    frame: Style = {"edgecolor": ORANGE, "linewidth": 2, "clip_on": False, "zorder": 5}
     ax.fill(*corners, fill=False, label=_best(candidates), **frame)
     return image
 
@@ -119,7 +122,7 @@ def _dots(
     x, y, scores = across.places, up.places, candidates.scores
     failed, scored = shown[np.isnan(scores[shown])], shown[~np.isnan(scores[shown])]
     ax.set(xscale=across.scale, yscale=up.scale, xmargin=0.08, ymargin=0.08)
-    area = float(np.clip(9000 / len(shown), 30, 260))
+    area = float(np.clip(6000 / len(shown), 30, 160))
     areas = area * np.where(candidates.shares == 1, 1, 0.15 + 0.4 * candidates.shares)
     image = ax.scatter(x[scored], y[scored], areas[scored], scores[scored], **colours)
     image.set(edgecolor=INK, linewidth=0.3)
@@ -127,12 +130,23 @@ def _dots(
         ax.scatter([], [], 0.15 * area, color=GREY, label="on fewer rows")
     if len(failed):
         ax.plot(x[failed], y[failed], "x", color=INK, label="failed")
-    ax.scatter(x[candidates.best], y[candidates.best], 1.7 * area, **BEST)
+    ax.scatter(x[candidates.best], y[candidates.best], 2 * area, **BEST)
     ax.scatter([], [], 70, label=_best(candidates), **BEST)
+    _wash(ax, np.column_stack([x[shown], y[shown]]), scores[shown], image.norm)
     return image
 
 
-def _colours(scores: Floats) -> tuple[dict[str, Any], str]:
+def _wash(ax: Axes, places: Floats, scores: Floats, norm: Any) -> None:
+    """Tint each spot like the nearest candidate on the page."""
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    on_page = (ax.transScale + ax.transLimits).transform(places)
+    side = np.linspace(0, 1, WASH_PIXELS)
+    _, nearest = KDTree(on_page).query(np.stack(np.meshgrid(side, side), axis=-1))
+    page: Style = {"transform": ax.transAxes, "extent": (0, 1, 0, 1), "origin": "lower"}
+    ax.imshow(scores[nearest], norm=norm, alpha=0.45, aspect="auto", **page)
+
+
+def _colours(scores: Floats) -> tuple[Style, str]:
     """The scale, and the end at which the colour bar goes on."""
     if not len(scores := scores[np.isfinite(scores)]):
         return {}, "neither"

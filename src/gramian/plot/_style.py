@@ -6,6 +6,8 @@ if TYPE_CHECKING:
     import matplotlib.axes
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
+#: Keyword arguments for Matplotlib.
+Style: TypeAlias = dict[str, Any]
 
 # The first six are Okabe and Ito's, which readers who are colour-blind can tell apart.
 COLOURS = (

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -41,6 +40,15 @@ class Subject:
             X = step.transform(X)
         return X
 
+    def accepts(self, X: Any) -> bool:
+        """A χ² kernel or a logarithm, for one, is defined on only a part of the plane."""
+        try:
+            with np.errstate(all="ignore"):
+                self.estimator.predict(self.inputs(X))
+        except ValueError:
+            return False
+        return True
+
     @property
     def expansion(self) -> Expansion | None:
         machine = getattr(self.estimator, "_machine", None)
@@ -56,16 +64,19 @@ class Subject:
     @property
     def tube(self) -> float | None:
         """The error that costs a regressor nothing."""
-        loss = EpsilonInsensitive() if self._loss == "epsilon_insensitive" else self._loss
-        owner = self.estimator if hasattr(self.estimator, "support_") else loss
-        return getattr(owner, "epsilon", None)
+        if hasattr(self.estimator, "support_"):
+            return getattr(self.estimator, "epsilon", None)
+        if self._loss == "epsilon_insensitive":
+            return getattr(self.estimator, "epsilon", EpsilonInsensitive().epsilon)
+        return getattr(self._loss, "epsilon", None)
 
     @property
     def support_vectors(self) -> Any:
         """None for a model that depends on every row."""
         if hasattr(self.estimator, "support_vectors_"):
             return self.estimator.support_vectors_
-        if self.expansion and (self.has_margin or self.tube is not None):
+        has_flat_loss = self.has_margin or self.tube is not None
+        if self.expansion and has_flat_loss and not self.estimator.n_centers:
             return self.expansion.centres
         return None
 
@@ -94,4 +105,4 @@ class Subject:
 
 
 def dense(X: Any) -> Floats:
-    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+    return np.asarray(X.toarray() if hasattr(X, "toarray") else X, np.float64)

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from gramian._types import Floats
 from gramian.plot._style import Axes, plain
-from gramian.plot._subject import dense
+from gramian.plot._subject import Subject, dense
 
 # Grid points along each side of a line, and of a plane.
 RESOLUTION = {1: 600, 2: 250}
@@ -22,6 +22,13 @@ class Window:
     ticks: Floats
     #: The data frame that the points came from, if any.
     frame: Any
+
+    @classmethod
+    def for_model(cls, subject: Subject, X: Any, padding: float) -> Self:
+        """The window has no padding if the model is not defined there."""
+        window = cls.around(X, padding)
+        corners = window.like_X(window.ticks[:, [0, -1]].T)
+        return window if subject.accepts(corners) else cls.around(X, 0)
 
     @classmethod
     def around(cls, X: Any, padding: float) -> Self:
