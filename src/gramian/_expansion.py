@@ -46,7 +46,9 @@ class Expansion:
         then: Callable[[Floats], NDArray[Any]] = lambda values: values,
     ) -> NDArray[Any]:
         """The outputs for each row. `then` reduces them a chunk at a time, to save memory."""
-        workers, count = Workers(n_jobs), X.shape[0]
+        if (count := X.shape[0]) == 1:
+            return then(self._finite_values(X, None, 0))
+        workers = Workers(n_jobs)
         stored = X.size / max(1, count) * (1 if isinstance(X, np.ndarray) else 4)
         width = max(1, stored + 3 * len(self.intercepts))
         step = max(1, int(min(CHUNK_VALUES / width, max(CACHED_VALUES / width, MIN_CHUNK_ROWS))))
@@ -63,7 +65,7 @@ class Expansion:
         """What is derived for speed is left out of pickles and copies."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @property
+    @cached_property
     def features(self) -> int:
         """The columns of the input. The centres have more where some of those hold strings."""
         return self.kernel._features(self.centres) if self.kernel else self.coefficients.shape[1]
@@ -115,9 +117,9 @@ class Expansion:
         layout: Any = Layout.compressed(Sides(self.weights, self.weights))
         return layout, layout.right.T.tocsr()
 
-    def _finite_values(self, X: Matrix, workers: Workers, start: int) -> Floats:
+    def _finite_values(self, X: Matrix, workers: Workers | None, start: int) -> Floats:
         values = self._values(X, workers, np.float64 if self.exact else np.float32)
-        if np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) == values.size:
             return values
         # A row far larger than any seen in training can overflow float32 alone.
         failed = np.flatnonzero(~np.isfinite(values).all(axis=1))
@@ -129,7 +131,7 @@ class Expansion:
             )
         return values
 
-    def _values(self, X: Matrix, workers: Workers, dtype: DTypeLike) -> Floats:
+    def _values(self, X: Matrix, workers: Workers | None, dtype: DTypeLike) -> Floats:
         if self.kernel and self.kernel._features(X) != self.features:
             raise ValueError(f"X has {X.shape[1]} features, but the model has {self.features}.")
         if type(self.kernel) is Linear:
@@ -157,7 +159,7 @@ class Expansion:
         by_slot = np.ascontiguousarray(sums.swapaxes(1, 2))
         return np.asarray((by_slot[first, second - 1] + by_slot[second, first]).T)
 
-    def _through_weights(self, X: Matrix, workers: Workers) -> Floats:
+    def _through_weights(self, X: Matrix, workers: Workers | None) -> Floats:
         if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):
             layout, transposed = self._sparse_weights
             return np.asarray((layout.prepared(X) @ transposed).toarray())
@@ -173,10 +175,10 @@ class Expansion:
 
 
 def _share(
-    workers: Workers, task: Callable[[slice, Crew | None], None], rows: int, cost: float
+    workers: Workers | None, task: Callable[[slice, Crew | None], None], rows: int, cost: float
 ) -> None:
-    """Share the rows among threads. One row would only pay for the attempt."""
-    if rows == 1:
+    """Share the rows among threads. A single row has none, since it would only pay for them."""
+    if workers is None:
         task(slice(None), None)
     else:
         workers.share(task, rows, rows * cost)

@@ -64,12 +64,12 @@ class BaseClassifier(ClassifierMixin, BaseSVM):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         count = len(self.classes_)
         if count == 2:
-            chosen = (self._values(X)[:, 0] <= 0).astype(np.intp)
+            chosen = self._values(X)[:, 0] <= 0
         elif self.break_ties:
             chosen = self._values(X, lambda values: class_scores(values, count).argmax(axis=1))
         else:
             chosen = self._values(X, lambda values: elected(values, count))
-        return np.asarray(self.classes_[chosen])
+        return np.asarray(self.classes_.take(chosen))
 
     @available_if(_asks_for_probabilities)
     def predict_proba(self, X: Any) -> Floats:

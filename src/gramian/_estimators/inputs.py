@@ -17,6 +17,8 @@ from gramian.kernels._columns import Columns, Schema, as_rows
 from gramian.kernels._given import checked_result
 from gramian.kernels._mercer import python_part_is_refuted
 
+FEW_VALUES = 1 << 14
+
 
 def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     """X as a finite array or CSR matrix. Its dtype and order stay, since a copy would be wasted.
@@ -145,10 +147,9 @@ def require_finite(array: Matrix, name: str) -> None:
     values = array if isinstance(array, np.ndarray) else array.data
     if values.dtype.kind == "O":
         bad = np.vectorize(_is_missing, [bool])(values)
+    elif values.dtype.kind != "f" or _all_finite(values):
+        return
     else:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if values.dtype.kind != "f" or np.isfinite(values.sum()):
-                return
         bad = ~np.isfinite(values)
     if not bad.any():
         return
@@ -163,6 +164,14 @@ def require_finite(array: Matrix, name: str) -> None:
         f"Input {name} contains {what} at {where} (counted from 0). Replace such values, for "
         "example with sklearn.impute.SimpleImputer, or leave their rows out."
     )
+
+
+def _all_finite(values: NDArray[Any]) -> bool:
+    """A sum needs no memory, but takes longer to set up than a few values take to check."""
+    if values.size <= FEW_VALUES:
+        return np.count_nonzero(np.isfinite(values)) == values.size
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(values.sum()))
 
 
 def _is_missing(value: Any) -> bool:

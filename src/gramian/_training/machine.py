@@ -1,5 +1,6 @@
 """A trained SVM, in LIBSVM's conventions: a positive value means the first class of its pair."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,13 +72,19 @@ def elected(values: Floats, classes: int) -> Indices:
 def class_scores(values: Floats, classes: int) -> Floats:
     """Votes, plus a confidence under a third in size, which can break a tie but not a lead."""
     table = np.zeros((len(values), classes, classes))
-    table[:, *np.triu_indices(classes, 1)] = values
+    table[:, *_pairs(classes)] = values
     confidence = table.sum(axis=2) - table.sum(axis=1)
     # Here scikit-learn gives a zero to the pair's first class.
     return np.asarray(_votes(values >= 0, classes) + confidence / (3 * (np.abs(confidence) + 1)))
 
 
 def _votes(first_wins: Mask, classes: int) -> Indices:
-    winners = np.where(first_wins, *np.triu_indices(classes, 1))
-    winners += classes * np.arange(len(winners))[:, None]
-    return np.bincount(winners.ravel("K"), minlength=classes * len(winners)).reshape(-1, classes)
+    first, second = _pairs(classes)
+    beats = np.zeros((classes, classes, len(first_wins)), np.uint8)
+    beats[first, second], beats[second, first] = first_wins.T, ~first_wins.T
+    return np.asarray(beats.sum(axis=1, dtype=np.int32).T)
+
+
+@functools.lru_cache(maxsize=8)
+def _pairs(classes: int) -> tuple[Indices, ...]:
+    return np.triu_indices(classes, 1)
