@@ -90,7 +90,9 @@ def _nu_tube(box: Box, nu: float, tol: float, noise: float) -> tuple[Box, Object
     assert found.dual is not None
     feasible = found.feasible and sizes.sum() <= (1 + NEARLY) * budget
     primal, dual = found.primal + box.tube * budget, found.dual + box.tube * sizes.sum()
-    return box, replace(found, primal=primal, dual=dual, feasible=feasible)
+    # The fit's own ε was not kept. Any within the tolerance of this one would have served.
+    noise = found.noise + abs(least - most) * budget * spent
+    return box, replace(found, primal=primal, dual=dual, feasible=feasible, noise=noise)
 
 
 def _audit_pairs(

@@ -29,8 +29,8 @@ AUDITS: dict[type, Callable[[Any, Any, Any, Any], Audit]] = {
     BaseRepresenter: audit_representer,
     Lasso: audit_lasso,
 }
-# The share by which an objective may differ from the fit's own, beyond that fit's gap: where the
-# fit had float64 kernel values, and where it may have had float32 ones.
+# The share by which an objective may differ from the fit's own: where the fit had float64 kernel
+# values, and where it may have had float32 ones.
 FLOAT64_AGREEMENT, FLOAT32_AGREEMENT = 1e-6, 1e-3
 CAUSES = "The model was altered, or these are not the data and weights that it was trained on."
 
@@ -157,7 +157,8 @@ def _agrees(audit: Audit, primal: float, claim: Certificate) -> bool:
     if math.isinf(claim.primal) or (claim.gap is None and not claim.converged):
         return True
     exact = audit.slack is None or len(audit.slack) <= MAX_ROWS_ALWAYS_EXACT
-    allowed = (FLOAT64_AGREEMENT if exact else FLOAT32_AGREEMENT) * abs(claim.primal)
-    for problem in audit.problems:
-        allowed += problem.noise
-    return abs(primal - claim.primal) <= allowed + abs(claim.gap or 0)
+    allowed = sum(problem.noise for problem in audit.problems)
+    allowed += (FLOAT64_AGREEMENT if exact else FLOAT32_AGREEMENT) * abs(claim.primal)
+    # The errors of float32 scores, and of an unfinished fit's, are covered by the gap.
+    allowed += 0 if exact and claim.converged else abs(claim.gap or 0)
+    return abs(primal - claim.primal) <= allowed

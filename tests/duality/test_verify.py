@@ -1,0 +1,258 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import gramian
+from gramian import (
+    SVC,
+    SVR,
+    KernelClassifier,
+    KernelRegressor,
+    KernelRidge,
+    Lasso,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    kernels,
+)
+from gramian._native import native
+from gramian.duality import verify
+
+KERNEL_MODELS = [
+    SVC(gamma=0.5),
+    SVC(C=np.inf, gamma=5),
+    SVC(class_weight="balanced", probability=True, random_state=0),
+    SVC(kernel="linear", class_weight={0: 3}),
+    NuSVC(nu=0.4),
+    SVR(),
+    NuSVR(),
+    NuSVR(nu=1, C=30),
+    OneClassSVM(nu=0.2),
+    KernelRidge(kernel="rbf"),
+    KernelRidge(kernel="poly", fit_intercept=True, solver="cg"),
+    KernelRidge(kernel="rbf", fit_intercept=True, n_centers=20),
+    KernelRegressor(loss="quantile"),
+    KernelRegressor(n_centers=20),
+    KernelClassifier(),
+    KernelClassifier(loss="hinge", n_centers=20),
+]
+MODELS = [*KERNEL_MODELS, Lasso(0.02), Lasso(radius=0.5, positive=True), Lasso(0)]
+every_model = pytest.mark.parametrize("model", MODELS, ids=repr)
+every_kernel_model = pytest.mark.parametrize("model", KERNEL_MODELS, ids=repr)
+
+
+def data(model, rows=70, classes=3):
+    random = np.random.default_rng(rows)
+    X = random.normal(size=(rows, 4))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) + random.normal(size=rows) / 2
+    if is_classifier(model):
+        y = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
+    return X, y, random.uniform(0.5, 2, rows) * (np.arange(rows) % 9 > 0)
+
+
+def fitted(model, **shape):
+    X, y, weights = data(model, **shape)
+    return clone(model).fit(X, y, weights), X, y, weights
+
+
+@every_model
+@pytest.mark.parametrize(("rows", "classes"), [(70, 4), (1300, 2)])
+def test_an_honest_model_holds_and_gets_its_own_certificate_back(model, rows, classes):
+    model, *given = fitted(model, rows=rows, classes=classes)
+    result, claim = verify(model, *given), model.certificate_
+    assert (result.converged, result.faults) == (True, ())
+    assert result.primal == pytest.approx(claim.primal, rel=1e-7 if rows < 1000 else 1e-3)
+    assert (result.dual or 0) == pytest.approx(claim.dual or 0, rel=1e-6 if rows < 1000 else 1e-3)
+    assert repr(result).startswith(("optimal: primal", "stationary: primal"))
+
+
+@every_model
+def test_altered_public_coefficients_and_intercepts_are_caught(model):
+    model, *given = fitted(model)
+    for name in ("coef_" if isinstance(model, Lasso) else "dual_coef_", "intercept_"):
+        altered = copy.deepcopy(model)
+        setattr(altered, name, getattr(model, name) * 1.01 + 0.01)
+        result = verify(altered, *given)
+        assert result.faults
+        assert not result.converged
+        assert repr(result).startswith("not converged")
+
+
+@every_kernel_model
+@pytest.mark.parametrize("part", ["coefficients", "intercepts", "centres"])
+def test_a_model_that_was_altered_through_and_through_is_caught(model, part):
+    """As a model file that was rewritten, checksum and all, would load."""
+    model, *given = fitted(model)
+    machine, whole = getattr(model, "_machine", None), getattr(model, "_whole", None)
+    expansion = machine.expansion if machine else whole or model._expansion
+    values = getattr(expansion, part)
+    altered = replace(expansion, **{part: values + 0.05 if part == "intercepts" else values * 0.97})
+    if machine:
+        steps = np.atleast_1d(model.n_iter_)
+        model._adopt(replace(machine, expansion=altered), model.history_, steps, model.shape_fit_)
+    elif whole:
+        rest = model._objective, model._lams, model._alpha, model._centres
+        model._adopt(altered, model.history_, *rest)
+    else:
+        model._adopt(altered, model.history_, flat=True, single=False)
+    assert verify(model, *given).faults
+
+
+def test_one_support_vector_changed_in_place_is_named():
+    model, X, y, weights = fitted(SVC())
+    model.support_vectors_[3, 1] += 1e-6
+    assert f"first at row {model.support_[3]}" in verify(model, X, y, weights).faults[0]
+
+
+@pytest.mark.parametrize("altered", [np.zeros(3), np.nan])
+def test_coefficients_that_are_no_longer_usable_are_a_fault(altered):
+    model, *given = fitted(SVR())
+    model.dual_coef_ = altered if np.ndim(altered) else model.dual_coef_ * altered
+    assert verify(model, *given).faults == ("dual_coef_ was changed after the fit.",)
+
+
+@every_model
+def test_other_data_is_caught(model):
+    model, X, y, weights = fitted(model)
+    assert verify(model, X[::-1], y, weights).faults
+    assert verify(model, X, y).faults
+    assert isinstance(model, OneClassSVM) or verify(model, X, np.roll(y, 1), weights).faults
+
+
+def test_one_wrong_label_on_a_row_that_is_no_support_vector_is_caught():
+    model, X, y, weights = fitted(SVC(), rows=1300, classes=2)
+    y[np.setdiff1d(np.flatnonzero(weights), model.support_)[0]] ^= 1
+    assert verify(model, X, y, weights).violation > 1.9
+
+
+@pytest.mark.parametrize("model", [SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM()], ids=repr)
+def test_an_unfinished_fit_has_no_faults_but_does_not_hold(model):
+    with pytest.warns(ConvergenceWarning):
+        model, *given = fitted(clone(model).set_params(max_iter=10), classes=2)
+    result = verify(model, *given)
+    assert (result.converged, result.faults) == (False, ())
+    assert result.gap > 0
+
+
+def test_each_column_of_many_classes_is_a_pair_fitted_alone():
+    model, X, y, weights = fitted(SVC(gamma=0.5), classes=4)
+    result = verify(model, X, y, weights)
+    for first, second in (0, 1), (1, 3), (0, 2):
+        rows = np.flatnonzero((y == first) | (y == second))
+        given = X[rows], y[rows], weights[rows]
+        alone = verify(clone(model).fit(*given), *given)
+        columns = np.where(y[rows] == first, second - 1, first)
+        np.testing.assert_allclose(result.alpha[rows, columns], alone.alpha, atol=1e-7)
+        np.testing.assert_allclose(result.slack[rows, columns], alone.slack, atol=1e-7)
+        np.testing.assert_array_equal(result.status[rows, columns], alone.status)
+
+
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+def test_a_regressions_rows_have_slack_only_at_the_bound(kind):
+    X, y, _ = data(kind())
+    result = verify(kind(C=2).fit(X, y), X, y)
+    assert set(result.status) == {"outside", "on", "inside"}
+    np.testing.assert_array_equal(result.status == "outside", result.alpha == 0)
+    np.testing.assert_array_equal(result.status == "inside", result.slack > 1e-9)
+    np.testing.assert_allclose(abs(result.alpha[result.status == "inside"]), 2)
+
+
+@pytest.mark.parametrize("kind", [SVC, NuSVR, OneClassSVM, KernelRidge])
+def test_precomputed_callable_sparse_and_float32_input(kind):
+    X, y, weights = data(kind())
+    function = (lambda x, z: np.exp(-np.sum((x - z) ** 2))) if kind is KernelRidge else rbf_kernel
+    wide = sparse.random_array((len(X), 200), density=0.1, rng=0, format="csr")
+    for kernel, given in [
+        ("precomputed", rbf_kernel(X)),
+        (function, X),
+        ("rbf", wide),
+        ("rbf", X.astype(np.float32)),
+    ]:
+        target = y.astype(given.dtype)
+        model = kind(kernel=kernel).fit(given, target, weights)
+        assert verify(model, given, target, weights).converged
+        assert verify(model, given / 2, target, weights).faults
+
+
+KERNELS = [
+    kernels.Cosine(),
+    kernels.Sigmoid(0.1),
+    kernels.Laplacian(0.3) * kernels.Periodic(2, 3) + 1.0,
+    kernels.Matern(nu=0.5) + kernels.Matern(2, 2.5).on([0, 3]),
+    kernels.ChiSquared() + 0.5 * kernels.Intersection(),
+    kernels.Tanimoto() ** 2,
+    kernels.Polynomial(3).normalized().exp(),
+    kernels.Gaussian(np.linspace(0.1, 1, 80)).weighted(lambda X: 1 + np.ravel(X.sum(axis=1))),
+    kernels.FromFunction(rbf_kernel),
+]
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: repr(kernel)[:20])
+@pytest.mark.parametrize("density", [0.1, 1])
+def test_every_kernel_is_recomputed_without_the_native_module(kernel, density, monkeypatch):
+    X = sparse.random_array((60, 80), density=density, rng=0, format="csr")
+    X, y = (X / 4).toarray() if density == 1 else X, np.arange(60) % 2
+    model = SVC(kernel=kernel).fit(X, y)
+    for name in ("store", "product", "stored_product"):
+        monkeypatch.setattr(native, name, None)
+    assert verify(model, X, y).primal == pytest.approx(model.certificate_.primal, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", [SVC, KernelClassifier, KernelRidge])
+def test_named_columns_and_strings(kind, tmp_path):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abc"), 3 + row % 5)) for row in range(40)]
+    X, y = pd.DataFrame({"word": words, "x": random.normal(size=40)}), np.arange(40) % 2
+    model = kind(kernel=kernels.Spectrum(2).on("word") + kernels.Gaussian().on("x")).fit(X, y)
+    gramian.save(model, tmp_path / "model")
+    assert verify(gramian.load(tmp_path / "model"), X, y).converged
+    assert verify(model, X.assign(word=[word + "ab" for word in words]), y).faults
+
+
+def test_a_class_without_weight_is_left_out():
+    X, y, _ = data(SVC())
+    for model, weights in (SVC(class_weight={1: 0}), None), (SVC(), y != 1):
+        assert verify(model.fit(X, y, weights), X, y, weights).converged
+
+
+def test_many_targets_are_summed():
+    X, y, _ = data(SVR())
+    Y = np.column_stack([y, y**2])
+    for model in KernelRidge([1, 0.1], kernel="rbf"), KernelRidge(n_centers=9), Lasso(0.1):
+        result = verify(model.fit(X, Y), X, Y)
+        assert result.converged
+        assert result.primal == pytest.approx(model.certificate_.primal)
+
+
+def test_searches_and_pipelines_lead_to_their_last_step():
+    X, y, _ = data(SVC())
+    pipeline = make_pipeline(StandardScaler(), SVC(gamma=0.5))
+    search = GridSearchCV(pipeline, {"svc__C": [1, 2]}, cv=2).fit(X, y)
+    result = verify(search, X, y)
+    assert (result.converged, result.loo_bound) == (True, None)
+    assert result.primal == pytest.approx(search.best_estimator_[-1].certificate_.primal)
+
+
+def test_what_cannot_be_verified_is_refused_by_name():
+    model, X, y, _ = fitted(SVC())
+    with pytest.raises(ValueError, match="X has 10 rows, but the model was trained on 70"):
+        verify(model, X[:10], y[:10])
+    with pytest.raises(ValueError, match="y holds 3, but the model's classes are"):
+        verify(model, X, y + 1)
+    with pytest.raises(ValueError, match="requires y"):
+        verify(model, X)
+    with pytest.raises(NotFittedError):
+        verify(SVC(), X, y)
+    with pytest.raises(TypeError, match="not LinearSVC"):
+        verify(svm.LinearSVC(), X, y)
