@@ -18,6 +18,7 @@ from gramian._solvers.qp import EPSILON
 from gramian._solvers.risk import Fit, Risk
 from gramian._solvers.smooth_start import pull_unit, require_consistent, resting_level
 from gramian._solvers.smooth_system import Direction, System, Systems
+from gramian._solvers.solve import DRIFT_SHARE
 from gramian._types import Floats
 from gramian.losses import Smooth, _Differentiable
 
@@ -54,6 +55,8 @@ def solve_smooth(
             directions = systems.solve([descent.system() for descent in going], limits)
             for descent, direction in zip(going, directions, strict=True):
                 descent.advance(direction)
+        for descent in descents:
+            descent.correct_drift()
     return [descent.fit() for descent in descents]
 
 
@@ -77,7 +80,7 @@ class _Descent:
         if isinstance(risk.loss, Smooth):
             require_consistent(risk, risk.loss, self._intercept)
         self._unit = pull_unit(risk)
-        self._accuracy, self._idle = LOOSEST, 0
+        self._accuracy, self._idle, self._travel = LOOSEST, 0, 0.0
         self.history: list[Certificate] = []
         self.stop: Stop | None = None
         self._record()
@@ -119,12 +122,23 @@ class _Descent:
         before, length = self.history[-1], self._step_length(direction)
         if length:
             self._alpha, self._fitted, self._intercept = self._moved(direction, length)
+            self._travel += length * float((np.abs(direction.step) * self._systems.lengths).sum())
         self._record()
         if length == 1 and not self._idle:
             reduction = self.history[-1].violation / before.violation
             self._accuracy = min(LOOSEST, max(reduction**1.5, TIGHTEST))
         else:
             self._accuracy = max(self._accuracy / (10 if length > 0.1 else 1000), TIGHTEST)
+
+    def correct_drift(self) -> None:
+        """f is a sum of steps. Where their rounding could show in the violation, compute it afresh."""
+        curvature = self._loss._curvature(self._risk.y, self._fitted + self._intercept)
+        drift = EPSILON * self._travel * np.abs(curvature * self._systems.lengths).max()
+        if drift > DRIFT_SHARE * self._tol * self._unit:
+            stop = self.stop
+            self._fitted = self._systems.times(self._alpha[None], self._limits.last_moment)[0]
+            self._record()
+            self.stop = stop
 
     def fit(self) -> Fit:
         stop = Stop.MAX_TIME if self.stop is None else self.stop

@@ -40,9 +40,8 @@ class Box:
         beta, total = self.beta, self.total or 0.0
         norm, dual_norm = norms or (float(beta @ (self.values - self.intercept)),) * 2
         primal = norm / 2 + self._losses(noise).sum() + self.intercept * total
-        if np.isinf(primal) and not self.tube and (least := (self.y * self.values).min()) > 0:
-            # A hard margin is met by scaling f up.
-            primal = norm / 2 / least**2 if self._is_hard_margin() else primal
+        if np.isinf(primal) and (least := self._least_hard_margin()) > 0:
+            primal = norm / 2 / least**2
         dual = (
             beta * (self.y - self.ridge * beta / 2) - self.tube * np.abs(beta)
         ).sum() - dual_norm / 2
@@ -78,8 +77,10 @@ class Box:
         counts = excess > np.where(np.isinf(reach), noise, 0)
         return np.asarray(np.where(counts, reach, 0) * excess)
 
-    def _is_hard_margin(self) -> bool:
-        return bool((np.isinf(self.upper) != np.isinf(self.lower)).all())
+    def _least_hard_margin(self) -> float:
+        """A classifier meets hard constraints by scaling f up. A regressor cannot, and gets zero."""
+        one_sided = np.isinf(self.upper) != np.isinf(self.lower)
+        return float((self.y * self.values)[one_sided].min()) if one_sided.any() else 0.0
 
     def _can(self, direction: int) -> Mask:
         room = self.upper - self.beta if direction > 0 else self.beta - self.lower

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from gramian._gram.workers import Workers
+from gramian._solvers.triangular import bands
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
 from gramian.kernels._points import Points
@@ -19,36 +21,40 @@ Block = Callable[[Indices, Indices], Floats]
 
 
 class Products:
-    def __init__(self, block: Block, count: int) -> None:
-        self.block, self._count = block, count
+    def __init__(self, block: Block, count: int, n_jobs: int | None) -> None:
+        self.block, self._count, self._workers = block, count, Workers(n_jobs)
         #: The largest Σ|k·coefficient| so far, which sets the scale of the rounding.
         self.magnitude = 0.0
 
     @classmethod
-    def of(cls, kernel: Kernel | None, points: Any) -> "Products":
+    def of(cls, kernel: Kernel | None, points: Any, n_jobs: int | None) -> "Products":
         """Without a kernel, `points` is the matrix itself."""
-        if kernel is None:
-            return cls(
-                lambda rows, columns: _dense(points[rows[:, None], columns]), points.shape[0]
-            )
-        formula = kernel._term(Points(points, points))
-        return cls(lambda rows, columns: _evaluate(formula, rows, columns, {}), points.shape[0])
+        formula = None if kernel is None else kernel._term(Points(points, points))
+
+        def block(rows: Indices, columns: Indices) -> Floats:
+            if formula is None:
+                return _dense(points[rows[:, None], columns])
+            return _evaluate(formula, rows, columns, {})
+
+        return cls(block, points.shape[0], n_jobs)
 
     def __call__(
         self, columns: Indices, coefficients: Floats, rows: Indices | None = None
     ) -> Floats:
         """coefficients @ K[columns, rows]: one row for each row of coefficients."""
-        rows = np.arange(self._count) if rows is None else rows
+        wanted = np.arange(self._count) if rows is None else rows
         used = coefficients.any(axis=0)
         columns, coefficients = columns[used], coefficients[:, used]
-        sums, sizes = np.zeros((len(coefficients), len(rows))), np.zeros(len(rows))
-        for top in range(0, len(rows), SIDE):
-            for left in range(0, len(columns), SIDE):
-                own, some = slice(top, top + SIDE), slice(left, left + SIDE)
+        sums, sizes = np.zeros((len(coefficients), len(wanted))), np.zeros(len(wanted))
+
+        def add(own: slice) -> None:
+            for some in bands(len(columns), SIDE):
                 with np.errstate(all="ignore"):
-                    block = self.block(rows[own], columns[some])
+                    block = self.block(wanted[own], columns[some])
                     sums[:, own] += coefficients[:, some] @ block.T
                     sizes[own] += np.abs(block) @ np.abs(coefficients[:, some]).max(axis=0)
+
+        self._workers.map(add, bands(len(wanted), SIDE))
         self.magnitude = max(self.magnitude, sizes.max(initial=0))
         return sums
 
@@ -84,8 +90,8 @@ def _by_feature(function: Callable[[Floats, Floats], Floats]) -> Callable[[Matri
         if isinstance(x, np.ndarray):
             return function(x, z)
         used, sums = np.union1d(x.indices, z.indices), np.zeros((x.shape[0], z.shape[0]))
-        for start in range(0, len(used), SIDE):
-            sums += function(*(_dense(side[:, used[start : start + SIDE]]) for side in (x, z)))
+        for run in bands(len(used), SIDE):
+            sums += function(*(_dense(side[:, used[run]]) for side in (x, z)))
         return sums
 
     return total

@@ -54,7 +54,7 @@ def audit_representer(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     centres = np.arange(len(weights)) if model._centres is None else model._centres
     if whole.kernel is not None:
         audit.match_centres("X_fit_", (model.X_fit_, whole.centres), points, centres)
-    products = Products.of(whole.kernel, points)
+    products = Products.of(whole.kernel, points, model.n_jobs)
     fitted = products(centres, coefficients)
     noise = ROUNDING * (products.magnitude + np.abs(intercepts).max())
 

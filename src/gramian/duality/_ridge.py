@@ -38,10 +38,10 @@ def audit_ridge(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     else:
         centres = nearest_rows(expansion.centres, points) if restricted else centres
         audit.match_centres("X_fit_", (model.X_fit_, expansion.centres), points, centres)
-    products = Products.of(expansion.kernel, points)
+    products = Products.of(expansion.kernel, points, model.n_jobs)
     if model._fit_function is not None:
         products = Products(
-            lambda rows, columns: model._matrix(points[rows], points[columns]), count
+            lambda rows, columns: model._matrix(points[rows], points[columns]), count, n_jobs=1
         )
 
     fitted = products(centres, coefficients)

@@ -42,7 +42,7 @@ def audit_svm(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
 
     beta = np.zeros((len(coefficients), len(weights)))
     beta[:, support] = coefficients
-    products = Products.of(expansion.kernel, points)
+    products = Products.of(expansion.kernel, points, model.n_jobs)
     if is_classifier(model):
         target = inputs.checked_target(model, y, len(weights), numeric=False)
         _audit_pairs(

@@ -16,8 +16,9 @@ from gramian._estimators.ridge import KernelRidge
 from gramian._estimators.svm import BaseSVM
 from gramian._gram.tiled import MAX_ROWS_ALWAYS_EXACT
 from gramian._solvers.certificate import Certificate
+from gramian._solvers.ridge import own_threads
 from gramian._types import Floats
-from gramian.duality._audit import Audit
+from gramian.duality._audit import ROUNDING, Audit
 from gramian.duality._lasso import audit_lasso
 from gramian.duality._representer import audit_representer
 from gramian.duality._ridge import audit_ridge
@@ -119,7 +120,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
                     "This model came from a LIBSVM file, which does not say what problem it "
                     "solves, so there is nothing to verify it against."
                 )
-            with np.errstate(over="ignore", invalid="ignore"):
+            with own_threads():
                 return _verdict(audit(model, X, y, sample_weight), model.certificate_)
     raise TypeError(
         "verify takes Gramian's SVMs, KernelRidge, KernelRegressor, KernelClassifier and Lasso, or "
@@ -142,13 +143,16 @@ def _verdict(audit: Audit, claim: Certificate) -> Verification:
         faults.append(f"The fit claims an objective of {claim.primal:.8g}. {CAUSES}")
     # The fit knows of indefinite kernels, for which the dual bounds nothing.
     bounds = feasible and claim.dual is not None and len(duals) == len(problems)
+    dual = float(sum(duals))
+    if dual <= primal + sum(problem.noise for problem in problems) + ROUNDING * abs(primal):
+        dual = min(dual, primal)
     converged = optimal and claim.converged and not faults
     alpha, slack, status = (
         table if table is None or table.shape[1] > 1 else table[:, 0]
         for table in (audit.alpha, audit.slack, audit.status)
     )
     return Verification(
-        *(primal, float(sum(duals)) if bounds else None, violation, converged, claim.steps),
+        *(primal, dual if bounds else None, violation, converged, claim.steps),
         *(tuple(faults), alpha, slack, status, audit.loo_bound if converged and bounds else None),
     )
 
