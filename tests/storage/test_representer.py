@@ -56,4 +56,6 @@ def test_centres_outside_the_rows_are_refused(tmp_path):
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
 def test_files_of_the_first_version_keep_their_values(name):
     expected = json.loads((KEPT / "expected.json").read_text())
-    np.testing.assert_allclose(values(load(KEPT / f"{name}.gramian"), expected["X"]), expected[name])
+    np.testing.assert_allclose(
+        values(load(KEPT / f"{name}.gramian"), expected["X"]), expected[name]
+    )
