@@ -143,3 +143,8 @@ def test_a_model_of_positive_features_is_not_asked_about_negative_ones(ax):
     shares = X - X.min(axis=0)
     plot.boundary(SVC(kernel=ChiSquared()).fit(shares, Y), shares, Y, ax=ax)
     assert (ax.get_xlim()[0], ax.get_ylim()[0]) == (0, 0)
+
+
+def test_a_plain_kernel_function_has_its_support_vectors_ringed(ax):
+    model = SVC(kernel=np.inner).fit(X, Y)
+    assert_array_equal(drawn(plot.boundary(model, X, ax=ax), "support vectors"), X[model.support_])

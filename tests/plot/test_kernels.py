@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
@@ -43,6 +44,11 @@ def test_the_bumps_and_the_intercept_add_up_to_the_model(model, y, ax):
 def test_bumps_name_what_they_cannot_draw(model, rows, message, ax):
     with pytest.raises(ValueError, match=message):
         plot.bumps(model.fit(rows, np.arange(10) % 3), ax=ax)
+
+
+def test_without_data_bumps_span_the_centres(ax):
+    model = KernelRidge(kernel="rbf").fit(pd.DataFrame(X, columns=["x"]), Y)
+    assert plot.bumps(model, ax=ax).get_xlim() == (-4, 4)
 
 
 def test_a_kernel_is_drawn_around_its_centre(ax):

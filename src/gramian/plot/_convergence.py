@@ -10,7 +10,7 @@ from gramian.plot._subject import Subject
 
 # An early primal value can be so large that it would flatten all the rest. The picture ends at
 # this many times the last one.
-HEADROOM = 3
+HEADROOM = 10
 # Rounds grow as a fit goes on. Steps that span this factor get a logarithmic axis.
 WIDE = 50
 

@@ -16,6 +16,8 @@ from gramian.plot._window import Window
 MOST_ROWS, MOST_BUMPS = 1000, 300
 # Without data, a kernel is drawn this far to each side of its centre.
 REACH = 3
+# Bumps are drawn until they have died out beyond the data.
+PADDING = 0.5
 
 
 def kernel(k: Any, X: Any = None, *, center: Any = None, ax: "Axes | None" = None) -> Axes:
@@ -112,7 +114,10 @@ def bumps(model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None)
         )
     if X is None and (subject.steps or y is not None):
         raise ValueError("bumps needs X to place y, or to draw a pipeline.")
-    window = Window.for_model(subject, expansion.centres if X is None else X, padding=0.5)
+    if X is None:
+        window = Window.around(expansion.centres, PADDING)
+    else:
+        window = Window.for_model(subject, X, PADDING)
     if not window.is_line:
         raise ValueError("bumps can show one feature, but there are two. Use plot.boundary.")
     grid = dense(subject.inputs(window.grid))

@@ -73,6 +73,9 @@ class Subject:
     @property
     def support_vectors(self) -> Any:
         """None for a model that depends on every row."""
+        if hasattr(self.estimator, "_fit_rows"):
+            # With a plain function as its kernel, an SVM leaves `support_vectors_` empty.
+            return dense(self.estimator._fit_rows)[self.estimator.support_]
         if hasattr(self.estimator, "support_vectors_"):
             return self.estimator.support_vectors_
         has_flat_loss = self.has_margin or self.tube is not None
