@@ -57,6 +57,7 @@ def test_groups_and_times(table_of):
         (roles.read_weights, ["0", "0"], "every weight is zero"),
         (roles.read_weights, ["1", ""], "line 3, column 'c': the value is missing"),
         (roles.read_groups, ["a", "?"], "line 3, column 'c': the value is missing"),
+        (roles.read_labels, ["a", "b" * 1001], "line 3, column .c.: the class is longer than"),
         (roles.read_times, ["soon", "late"], "line 2, column 'c': 'soon' is not a date or number"),
     ],
 )

@@ -77,7 +77,9 @@ def checked(table: Table, name: str, figures: Figures, noun: str, advice: str = 
     row, others = int(figures.strays.argmax()), int(figures.strays.sum()) - 1
     cell = table.text(name)[row].strip()
     cause = f"{quoted(cell)} is not a {noun}"
-    if notation.is_figure(cell) and figures.convention:
+    if notation.unit(cell):
+        cause += " in the column's unit"
+    elif notation.is_figure(cell) and figures.convention:
         cause += " as the column's other cells write it"
     if others:
         cause += f" (and {counted(others, 'later cell')} likewise)"

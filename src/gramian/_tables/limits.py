@@ -3,6 +3,8 @@
 MAX_COLUMNS = 50_000
 # Each pair of classes is a problem of its own, so this many make half a million.
 MAX_CLASSES = 1_000
+# An array of labels gives every row the room of the longest.
+MAX_LABEL_CHARACTERS = 1_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 # These two bind a table that is read whole, not one that is streamed.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian._tables import figures, kinds, notation
-from gramian._tables.limits import MAX_CLASSES
+from gramian._tables.limits import MAX_CLASSES, MAX_LABEL_CHARACTERS
 from gramian._tables.table import Table, counted, notice, quoted
 from gramian._types import Floats, Indices, Mask
 
@@ -64,7 +64,8 @@ def read_groups(table: Table, name: str) -> Indices:
     """A number for each group, which does not depend on the order of the rows."""
     _refuse_gaps(table, name, _gaps(table, name))
     texts, codes = table.distinct(name)
-    groups: Indices = np.unique(list(map(notation.key, texts)), return_inverse=True)[1]
+    keys = np.array(list(map(notation.key, texts)), object)
+    groups: Indices = np.unique(keys, return_inverse=True)[1]
     return groups[codes]
 
 
@@ -78,6 +79,10 @@ def read_labels(table: Table, name: str, classes: Iterable[Any] = ()) -> NDArray
             f"{table.name}, column {quoted(name)} has {count:,} classes, and the limit is "
             f"{MAX_CLASSES:,}. To predict a quantity, use --model svr."
         )
+    lengths = np.array(list(map(len, texts)))[codes]
+    if lengths.max() > MAX_LABEL_CHARACTERS:
+        cause = f"the class is longer than the limit of {MAX_LABEL_CHARACTERS:,} characters."
+        raise table.fault(int(lengths.argmax()), name, cause)
     spellings = {notation.key(str(label)): str(label) for label in classes}
     given, merged = set(spellings), []
     for at in np.argsort(-np.bincount(codes), kind="stable").tolist():
