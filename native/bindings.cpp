@@ -27,8 +27,8 @@ using Indices = Array<const Index>;
 using Doubles = Array<const double>;
 using Program = std::vector<std::tuple<int, int, int, int, int, double, double>>;
 template <class T>
-using Tables =
-    std::vector<std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index>>;
+using Tables = std::vector<
+    std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index, double>>;
 
 template <class T>
 using Given = std::vector<Array2<const T>>;
@@ -56,13 +56,13 @@ template <class T>
 std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const Indices& ids) {
   const size_t points = tables.empty() ? SIZE_MAX : std::get<3>(tables[0]).size();
   std::vector<Table<T>> result;
-  for (const auto& [values, features, starts, norms, width] : tables) {
+  for (const auto& [values, features, starts, norms, width, unit] : tables) {
     const bool sparse = starts.size() > 0;
     require(norms.size() == points && (!sparse || starts.size() == points + 1) &&
                 values.size() == (sparse ? features.size() : points * width),
             "a table's arrays disagree in size");
     result.push_back({values.data(), features.data(), sparse ? starts.data() : nullptr,
-                      norms.data(), Index(points), width});
+                      norms.data(), Index(points), width, unit});
   }
   return {result, checked(ids, points)};
 }
@@ -76,7 +76,8 @@ Request<T> checked(const Program& program, const Tables<T>& left, const Indices&
   require(!program.empty() && left.size() == right.size(), "a program does not match its tables");
   for (size_t t = 0; t < left.size(); ++t)
     require(request.left[t].width == request.right[t].width &&
-                !request.left[t].starts == !request.right[t].starts,
+                !request.left[t].starts == !request.right[t].starts &&
+                request.left[t].unit == request.right[t].unit,
             "the left and right tables differ in layout");
   for (const auto& block : given)
     request.given.push_back(checked(block, rows.size(), columns.size()));
@@ -134,6 +135,21 @@ void product(const Program& program, const Tables<T>& left, Indices rows, const 
   const auto out = checked(sums, rows.size(), outputs);
   nb::gil_scoped_release unlocked;
   sum_tiles(request, {in, out, Index(outputs)}, crew);
+}
+
+template <class T>
+void product_in_pieces(const Program& program, const Tables<T>& left, Indices rows,
+                       const Tables<T>& right, Indices columns, Array2<const double> weights,
+                       Array2<double> sums, Indices row_edges, Indices column_edges, Crew* crew) {
+  const Request<T> request = checked<T>(program, left, rows, right, columns, {});
+  const Index outputs = weights.shape(0);
+  const Weighing weighing{checked(weights, outputs, columns.size()),
+                          checked(sums, rows.size(), outputs), outputs};
+  const Span down = checked(row_edges, rows.size() + 1),
+             across = checked(column_edges, columns.size() + 1);
+  require_size(row_edges.size(), column_edges);
+  nb::gil_scoped_release unlocked;
+  sum_pieces(request, weighing, down, across, crew);
 }
 
 template <class T>
@@ -243,6 +259,7 @@ void define_typed(nb::module_& module) {
   define(module, "store", store<T>);
   define(module, "store_square", store_square<T>);
   define(module, "product", product<T>);
+  define(module, "product_in_pieces", product_in_pieces<T>);
   define(module, "two_way_product", two_way_product<T>);
   define(module, "stored_product", stored_product<T>);
   define(module, "smo", smo<T>);
@@ -321,5 +338,6 @@ GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
     return extremes(checked(score, beta, lower, upper));
   });
   module.def("supported", supported);
+  module.attr("FAST_BYTES") = has_fast_bytes();
   module.attr("LANES") = kLanes<float>;
 }

@@ -24,6 +24,7 @@ struct Table {
   const Index* starts;
   const T* squared_norms;
   Index rows, width;
+  double unit = 0;  // set where the values are the words of bytes.hpp
 };
 
 // One tile's worth of points from a table.
@@ -58,6 +59,11 @@ template <class T>
 struct Minimum {
   static Vec<T> of(T x, Vec<T> z) { return smaller(splat(x), z); }
 };
+
+template <class Term, class T>
+inline Vec<T> plus(Term, Vec<T> sums, T x, Vec<T> z) {
+  return sums + Term::of(x, z);
+}
 
 // The columns of a tile from a dense table, packed in panels as wide as a patch.
 template <class T>
@@ -101,7 +107,8 @@ class DensePanels {
     for (Index k = begin; k < end; ++k)
       for (int b = 0; b < kPatchVectors; ++b)
         for (int a = 0; a < kPatchRows; ++a)
-          sums[a][b] += Term::of(points[a][k], load(panel + k * kPanel + b * kLanes<T>));
+          sums[a][b] =
+              plus(Term{}, sums[a][b], points[a][k], load(panel + k * kPanel + b * kLanes<T>));
     for (int a = 0; a < kPatchRows; ++a)
       for (int b = 0; b < kPatchVectors; ++b) {
         T* out = patch + a * kTileColumns + b * kLanes<T>;

@@ -144,6 +144,19 @@ void sum_tiles(const Request<T>& request, const Weighing& weighing, Crew* crew) 
   });
 }
 
+// As sum_tiles, but the rows between two edges meet only the columns between the same two.
+template <class T>
+void sum_pieces(const Request<T>& request, const Weighing& weighing, Span down, Span across,
+                Crew* crew) {
+  share(crew, down.size - 1, [&](Parts& parts) {
+    Interpreter<T> interpreter(request);
+    for (Index p; parts.take(p);)
+      if (down[p] < down[p + 1])
+        interpreter.for_each_tile({down[p], down[p + 1]}, {across[p], across[p + 1]},
+                                  RowSums<T>(weighing));
+  });
+}
+
 template <class T>
 void sum_tiles_both_ways(const Request<T>& request, const Weighing& forward, const Weighing& back) {
   RowSums<T> add_row_sums(forward);

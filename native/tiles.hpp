@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "bytes.hpp"
 #include "geometry.hpp"
 #include "sparse.hpp"
 
@@ -67,8 +68,7 @@ class Interpreter {
       };
       const bool dots_only =
           std::none_of(request.program.begin(), request.program.end(), needs_zeros);
-      panels_.push_back(table.starts ? Panels(SparsePanels<T>(table, dots_only))
-                                     : Panels(DensePanels<T>(table)));
+      panels_.push_back(panels_for(table, dots_only));
     }
   }
 
@@ -87,12 +87,18 @@ class Interpreter {
 
  private:
   static constexpr int kGroup = kPatchVectors;
-  using Panels = std::variant<DensePanels<T>, SparsePanels<T>>;
+  using Panels = std::variant<DensePanels<T>, SparsePanels<T>, BytePanels<T>>;
   using V = Vec<T>;
   using Group = V[kGroup];
   static constexpr double kLog2E = 1.4426950408889634;
 
   T* tile(int name) const { return &registers_[name * kTileRows * kTileColumns]; }
+
+  static Panels panels_for(const Table<T>& table, bool dots_only) {
+    if (table.unit) return BytePanels<T>(table);
+    if (table.starts) return SparsePanels<T>(table, dots_only);
+    return DensePanels<T>(table);
+  }
 
   void pack(Span columns) {
     for (size_t t = 0; t < panels_.size(); ++t) {

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from gramian._gram.cache import CachedGram
+from gramian._gram.cells import cells_by_precision
 from gramian._gram.gram import Gram, Multiplier, stored_product
 from gramian._gram.memory import Memory
 from gramian._gram.symmetric import SymmetricProduct
@@ -44,6 +45,7 @@ class TiledGram(Gram):
         self._program, self.workers, self._memory = program, workers, memory
         self._ids = np.arange(program.shape[0])
         self.is_exact = exact or len(self) <= MAX_ROWS_ALWAYS_EXACT
+        self._cells = cells_by_precision(program)
         if not self.is_exact:
             self._diagonal = program.diagonal(np.float32)
             self.rounding = self._measure_rounding()
@@ -82,6 +84,8 @@ class TiledGram(Gram):
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
         tiles, left, right = self._program.tiles(self.dtype), self._ids[rows], self._ids[columns]
+        if cells := self._cells.get(self.dtype):
+            return cells.product(tiles, left, right, weights, self.cost, self.workers, deadline)
         sums = np.zeros((len(rows), 1))
 
         def add(part: slice, crew: Crew) -> None:
@@ -93,26 +97,22 @@ class TiledGram(Gram):
     def exact_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
-        # The cuts depend on the sizes alone, so the sums don't depend on the number of threads.
-        side = max(STRIP, int(math.sqrt(MOST_WORK_PER_TASK / 2 / self._program.cost)))
-        width = max(STRIP, min(side, int(EXACT_CHUNK / self._program.cost)))
-        cuts = list(itertools.product(range(0, len(rows), side), range(0, len(columns), width)))
+        left, right, total = self._ids[rows], self._ids[columns], np.zeros(len(rows))
 
-        def partial_sums(cut: tuple[int, int]) -> Floats:
-            own = slice(cut[1], cut[1] + width)
-            left, right = self._ids[rows[cut[0] : cut[0] + side]], self._ids[columns[own]]
-            sums = np.zeros((len(left), 1))
-            tiles = self._program.exact_tiles(left, right)
-            tiles.add_product(np.arange(len(left)), np.arange(len(right)), weights[None, own], sums)
+        def partial_sums(cut: tuple[Indices, Indices]) -> Floats:
+            (down, across), sums = cut, np.zeros((len(cut[0]), 1))
+            tiles = self._program.exact_tiles(left[down], right[across])
+            tiles.add_product(
+                np.arange(len(down)), np.arange(len(across)), weights[None, across], sums
+            )
             return sums[:, 0]
 
-        total = np.zeros(len(rows))
-        for start in range(0, len(cuts), CUTS_AT_ONCE):
-            some = cuts[start : start + CUTS_AT_ONCE]
-            for (row, _), sums in zip(
+        cuts = self._exact_cuts(left, right)
+        while some := list(itertools.islice(cuts, CUTS_AT_ONCE)):
+            for (down, _), sums in zip(
                 some, self.workers.map(partial_sums, some, deadline), strict=True
             ):
-                total[row : row + side] += sums
+                total[down] += sums
         return total
 
     def multiplier(self, room: float = 0) -> Multiplier:
@@ -141,7 +141,7 @@ class TiledGram(Gram):
     @contextlib.contextmanager
     def cached(self) -> Iterator[Gram]:
         is_small = len(self) <= MAX_SMALL_ROWS
-        if self.cost < (MIN_COST_TO_CACHE_SMALL if is_small else MIN_COST_TO_CACHE):
+        if self._cells or self.cost < (MIN_COST_TO_CACHE_SMALL if is_small else MIN_COST_TO_CACHE):
             yield self
             return
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
@@ -149,6 +149,17 @@ class TiledGram(Gram):
             slots = len(buffer) // row_bytes
             store = buffer[: slots * row_bytes].view(self.dtype).reshape(slots, len(self))
             yield CachedGram(self, store)
+
+    def _exact_cuts(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """Places of rows and columns. They depend on no thread count, and so neither do sums."""
+        side = max(STRIP, int(math.sqrt(MOST_WORK_PER_TASK / 2 / self._program.cost)))
+        width = max(STRIP, min(side, int(EXACT_CHUNK / self._program.cost)))
+        cells, whole = self._cells.get(np.float64), (np.arange(len(left)), np.arange(len(right)))
+        for down, across in cells.pieces(left, right) if cells else [whole]:
+            for top, first in itertools.product(
+                range(0, len(down), side), range(0, len(across), width)
+            ):
+                yield down[top : top + side], across[first : first + width]
 
     def _empty_block(self, size: int) -> Values:
         """Each row starts on a cache line, and is padded with zeros, as SMO likes to read it."""

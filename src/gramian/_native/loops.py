@@ -17,6 +17,8 @@ class Table(NamedTuple):
     starts: Indices
     squared_norms: Values
     width: int
+    #: Unless zero, each four bytes of `values` are four features, in this unit and minus 128.
+    unit: float = 0.0
 
 
 class Instruction(NamedTuple):
@@ -49,6 +51,8 @@ class Crew(Protocol):
 class Loops(Protocol):
     #: The float32 values in one vector.
     LANES: int
+    #: Whether dot products of bytes are faster than those of floats.
+    FAST_BYTES: bool
     Crew: type[Crew]
 
     def supported(self) -> list[str]:
@@ -104,6 +108,22 @@ class Loops(Protocol):
         /,
     ) -> None:
         """Add K[rows, columns] @ weights.T to `sums`."""
+
+    def product_in_pieces(
+        self,
+        program: Sequence[Instruction],
+        left: Sequence[Table],
+        rows: Indices,
+        right: Sequence[Table],
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        row_edges: Indices,
+        column_edges: Indices,
+        crew: Crew | None = None,
+        /,
+    ) -> None:
+        """As `product`, but rows between two edges meet only the columns between the same two."""
 
     def two_way_product(
         self,

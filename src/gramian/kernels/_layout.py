@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from gramian._native import native
 from gramian._native.loops import Table
 from gramian._types import Floats, Indices, Matrix
+from gramian.kernels._bytes import byte_table
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -57,10 +58,16 @@ class Layout(Sides):
     """The two sides of K in one storage."""
 
     origin: Floats | None = None
+    #: The points as bytes, if they are such. Only in training: further rows might not be.
+    bytes: Table | None = None
 
     @classmethod
     def of(cls, sides: Sides) -> Self:
-        return cls.compressed(sides) if is_mostly_zero(sides.right) else cls(*sides.after(as_dense))
+        X = sides.right
+        found = byte_table(X, lambda: as_dense(_sample(X))) if sides.left is X else None
+        if is_mostly_zero(X) and not (found and isinstance(X, np.ndarray)):
+            return replace(cls.compressed(sides), bytes=found)
+        return cls(*sides.after(as_dense), bytes=found)
 
     @classmethod
     def compressed(cls, sides: Sides) -> Self:
@@ -87,7 +94,7 @@ class Layout(Sides):
 
     def centred(self) -> Self:
         """Move the origin into the data, where that shortens the points by much."""
-        if not isinstance(self.right, np.ndarray) or not len(self.right):
+        if not isinstance(self.right, np.ndarray) or not len(self.right) or self.bytes:
             return self
         sample = np.asarray(_sample(self.right), float)
         if np.square(sample.mean(axis=0)).sum() <= np.square(sample).sum(axis=1).mean() / 2:
@@ -97,6 +104,8 @@ class Layout(Sides):
 
     def reach(self) -> float:
         """A bound on all of `feature_ranges`, which is far quicker to find."""
+        if self.bytes:
+            return 255 * self.bytes.unit
         values = self.right if isinstance(self.right, np.ndarray) else self.right.data
         shift = 0.0 if self.origin is None else float(np.abs(self.origin).max())
         return max(float(values.max(initial=0)), -float(values.min(initial=0))) + shift

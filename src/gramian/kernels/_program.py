@@ -17,6 +17,7 @@ from gramian.kernels._tiles import Tiles
 
 # What an operation costs, in features of a dense dot product.
 _COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6, Op.GIVEN: 300}
+_SQUARED_DISTANCES = Op.SQUARED_DIFFERENCES, Op.EXPANDED_DISTANCE
 _COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
 
 
@@ -33,6 +34,9 @@ class Program:
         sides = (self.layouts or self.given)[0]
         self.shape = sides.left.shape[0], sides.right.shape[0]
         self.is_linear = term.op is Op.DOT
+        is_gaussian = term.op is Op.EXP and term.operands[0].op in _SQUARED_DISTANCES
+        #: γ if the kernel is exp(−γ‖x − z‖²) on its one layout, and otherwise zero.
+        self.decay = max(0, -term.a) if is_gaussian else 0
         #: The work for one kernel value, in features of a dense dot product.
         self.cost = sum(map(_cost, self._terms))
 
@@ -42,7 +46,7 @@ class Program:
             return self._tiles[dtype]
         with self._lock, np.errstate(over="ignore"):
             if dtype not in self._tiles:
-                right = [layout.table(layout.right, dtype) for layout in self.layouts]
+                right = [self._table(layout, dtype) for layout in self.layouts]
                 left = [
                     table if layout.left is layout.right else layout.table(layout.left, dtype)
                     for layout, table in zip(self.layouts, right, strict=True)
@@ -82,6 +86,12 @@ class Program:
         """k(x, x) in float64, for each row of further points."""
         tables = [layout.table(layout.prepared(X), np.float64) for layout in self.layouts]
         return self._diagonal(tables, [g.diagonal(g.prepared(X), np.float64) for g in self.given])
+
+    def _table(self, layout: Layout, dtype: DTypeLike) -> Table:
+        ops = {term.op for term in self._terms if term.layout is layout}
+        if layout.bytes and dtype == np.float32 and ops <= {Op.DOT, Op.EXPANDED_DISTANCE}:
+            return layout.bytes
+        return layout.table(layout.right, dtype)
 
     def _diagonal(self, tables: list[Table], given: list[Floats]) -> Floats:
         values: dict[Term, Floats] = {}

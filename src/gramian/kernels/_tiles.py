@@ -80,6 +80,19 @@ class Tiles:
             request = self.instructions, self.left, rows[down], self.right, columns[across], blocks
             native.product(*request, weights[:, across], sums[down], crew)
 
+    def add_product_in_pieces(
+        self,
+        rows: Indices,
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        edges: tuple[Indices, Indices],
+        crew: Crew | None = None,
+    ) -> None:
+        """As `add_product`, for each run of rows with its own run of columns. No part is given."""
+        request = self.instructions, self.left, rows, self.right, columns
+        native.product_in_pieces(*request, weights, sums, *edges, crew)
+
     def add_two_way_product(
         self,
         rows: Indices,

@@ -1,0 +1,80 @@
+// Exact dot products of points whose features are bytes times one unit, such as pixels or counts.
+//
+// A table holds each feature minus 128, four to a word, and a word takes the place of a feature in
+// the dense loops. With VNNI, one instruction then does the work of four.
+#pragma once
+
+#include "geometry.hpp"
+
+namespace gramian {
+
+struct ByteProduct {};
+
+inline bool has_fast_bytes() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+// Adds the products of x's four signed bytes with the four features in each word of z.
+inline Vec<int32_t> plus(ByteProduct, Vec<int32_t> sums, int32_t x, Vec<int32_t> z) {
+  z ^= int32_t(0x80808080);
+#if defined(__AVX512F__)
+  // An intrinsic would make the whole module need VNNI, which early AVX-512 lacks.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(z), "v"(splat(x)));
+#else
+  for (int shift = 0; shift < 32; shift += 8) sums += int8_t(x >> shift) * (z >> shift & 255);
+#endif
+  return sums;
+}
+
+template <class T>
+class BytePanels {
+ public:
+  explicit BytePanels(const Table<T>& table)
+      : words_(in_words(table)),
+        squared_unit_(T(table.unit * table.unit)),
+        zeros_(table.width, int32_t(0x80808080)),
+        sums_((kTileRows + kPatchRows) * kTileColumns) {}
+
+  void pack(Span columns) {
+    words_.pack(columns);
+    width_ = round_up(columns.size, kPatchColumns<T>);
+    const Index first = 0;
+    words_.sum<ByteProduct>({zeros_.data(), nullptr, nullptr, nullptr, 1, Index(zeros_.size())},
+                            {&first, 1}, at_zero());
+  }
+
+  // Dot products are the only geometry that bytes are chosen for.
+  template <class Term>
+  void sum(const Table<T>& left, Span rows, T* tile) const {
+    words_.sum<ByteProduct>(in_words(left), rows, sums_.get());
+    const int32_t *sums = sums_.get(), *offsets = at_zero();
+    const T scale = squared_unit_;
+    for (Index r = 0, width = width_; r < rows.size;
+         ++r, sums += kTileColumns, tile += kTileColumns)
+      for (Index c = 0; c < width; ++c) tile[c] = scale * T(sums[c] - offsets[c]);
+  }
+
+ private:
+  static Table<int32_t> in_words(const Table<T>& table) {
+    return {reinterpret_cast<const int32_t*>(table.values),
+            nullptr,
+            nullptr,
+            nullptr,
+            table.rows,
+            table.width};
+  }
+  // The sums for a row of zeros, which is what the offset of 128 adds to every row's.
+  int32_t* at_zero() const { return &sums_[kTileRows * kTileColumns]; }
+
+  DensePanels<int32_t> words_;
+  T squared_unit_;
+  std::vector<int32_t> zeros_;
+  Buffer<int32_t> sums_;
+  Index width_ = 0;
+};
+
+}  // namespace gramian

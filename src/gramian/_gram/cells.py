@@ -1,0 +1,133 @@
+"""Sorts points into cells, so that a product can leave out the cells that are too far apart."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gramian._gram.workers import Workers
+from gramian._native.loops import Crew
+from gramian._types import Floats, Indices, Mask
+from gramian.kernels._layout import as_dense
+from gramian.kernels._program import Program
+from gramian.kernels._tiles import Tiles
+
+# Each cell packs its own columns, which smaller cells would not repay. All pairs of cells are
+# compared, so there are never more than the second number.
+CELL_ROWS, MOST_CELLS = 1024, 2048
+SAMPLE_ROWS = 128
+# Fewer points gain nothing, and in more dimensions boxes are seldom apart.
+MIN_ROWS, MAX_WIDTH = 10_000, 100
+# Cells are used only where they leave at most this share of K to compute.
+MOST_NEAR_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The leaves of a k-d tree, for the kernel exp(−decay·‖x − z‖²)."""
+
+    #: Each point's cell.
+    of: NDArray[np.uint16]
+    #: For each two cells, whether a kernel value between them can exceed the rounding of 1.
+    near: Mask
+    #: The share of K that lies between near cells.
+    share: float
+
+    def product(
+        self,
+        tiles: Tiles,
+        left: Indices,
+        right: Indices,
+        weights: Floats,
+        cost: float,
+        workers: Workers,
+        deadline: float,
+    ) -> Floats:
+        """K[left, right] @ weights."""
+        order, edges = self._sort(left)
+        left, sums, unsorted = left[order], np.zeros((len(left), 1)), np.empty(len(left))
+
+        def add(cells: slice, crew: Crew) -> None:
+            near = self.near[cells].take(self.of[right], axis=1)
+            found = np.flatnonzero(near)
+            places, across = (
+                found % len(right),
+                found.searchsorted(np.arange(len(near) + 1) * len(right)),
+            )
+            pieces = edges[cells.start : cells.stop + 1], across
+            tiles.add_product_in_pieces(
+                left, right[places], weights[None, places], sums, pieces, crew
+            )
+
+        workers.share(add, len(self.near), len(left) * len(right) * cost * self.share, deadline)
+        unsorted[order] = sums[:, 0]
+        return unsorted
+
+    def pieces(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """For each cell, the places of the left points in it and of the right points near it."""
+        (order, edges), cells = self._sort(left), self.of[right]
+        for cell in np.flatnonzero(np.diff(edges)):
+            yield order[edges[cell] : edges[cell + 1]], np.flatnonzero(self.near[cell, cells])
+
+    def _sort(self, points: Indices) -> tuple[Indices, Indices]:
+        """The order of these points by cell, and where each cell starts in it and the last ends."""
+        cells = self.of[points]
+        order = np.argsort(cells, kind="stable")
+        return order, cells[order].searchsorted(np.arange(len(self.near) + 1, dtype=np.uint16))
+
+
+def cells_by_precision(program: Program) -> dict[DTypeLike, Cells]:
+    """The cells of a program's points, for each precision in which they pay."""
+    if not (program.decay and _may_pay(program)):
+        return {}
+    X = np.asarray(as_dense(program.layouts[0].right))
+    leaves = _leaves(X, max(CELL_ROWS, 4 * len(X) // MOST_CELLS))
+    cell_of = np.empty(len(X), np.uint16)
+    for cell, own in enumerate(leaves):
+        cell_of[own] = cell
+    gaps, shares = _squared_gaps(X, leaves), np.bincount(cell_of) / len(X)
+    found: dict[DTypeLike, Cells] = {}
+    for dtype in (np.float32, np.float64):
+        near = program.decay * gaps <= -math.log(np.finfo(dtype).eps)
+        if (share := float((shares[:, None] * near * shares).sum())) <= MOST_NEAR_SHARE:
+            found[dtype] = Cells(cell_of, near, share)
+    return found
+
+
+def _may_pay(program: Program) -> bool:
+    count, width = program.layouts[0].right.shape
+    if count < MIN_ROWS or width > MAX_WIDTH:
+        return False
+    places, sample = np.arange(SAMPLE_ROWS), np.empty((SAMPLE_ROWS, SAMPLE_ROWS))
+    rows = places * count // SAMPLE_ROWS
+    program.exact_tiles(rows, rows).store(places, places, sample)
+    return bool(np.mean(sample > np.finfo(np.float32).eps) < MOST_NEAR_SHARE)
+
+
+def _leaves(X: NDArray[Any], most_rows: int) -> list[Indices]:
+    """Cuts at the mean of the feature that varies most, since a median would cut clusters."""
+    leaves, waiting = [], [np.arange(len(X))]
+    while waiting:
+        rows = waiting.pop(0)
+        if len(rows) > most_rows and len(leaves) + len(waiting) + 2 <= MOST_CELLS:
+            sample = X[rows[:: len(rows) // SAMPLE_ROWS]]
+            feature = sample.var(axis=0).argmax()
+            below = X[rows, feature] < sample[:, feature].mean()
+            if 0 < np.count_nonzero(below) < len(rows):
+                waiting += [rows[below], rows[~below]]
+                continue
+        leaves.append(rows)
+    return leaves
+
+
+def _squared_gaps(X: NDArray[Any], leaves: list[Indices]) -> Floats:
+    """Between the bounding boxes of each two leaves."""
+    lows, highs = np.empty((2, len(leaves), X.shape[1]))
+    for leaf, own in enumerate(map(X.__getitem__, leaves)):
+        lows[leaf], highs[leaf] = own.min(axis=0), own.max(axis=0)
+    boxes = zip(lows, highs, strict=True)
+    gaps = (np.maximum(lows - high, low - highs).clip(min=0) for low, high in boxes)
+    return np.array([np.vecdot(gap, gap) for gap in gaps])
