@@ -3,19 +3,16 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import laplacian_kernel, linear_kernel, rbf_kernel
 
-from gramian import SVC, _native
-from gramian.kernels import Gaussian, Laplacian, Linear, _bytes, _tiles
+from gramian import SVC
+from gramian.kernels import Gaussian, Laplacian, Linear
 
 
-@pytest.fixture(params=_native.SUPPORTED, autouse=True)
-def with_bytes(request, monkeypatch):
+@pytest.fixture(autouse=True)
+def with_bytes(loops, monkeypatch):
     """Each variant, made to take bytes even where they are not faster."""
-    loops = _native.variant(request.param)
-    if request.param == "avx512" and not loops.FAST_BYTES:
+    if loops.__name__.endswith("avx512") and not loops.FAST_BYTES:
         pytest.skip("this processor lacks VNNI")
     monkeypatch.setattr(loops, "FAST_BYTES", True)
-    for module in (_bytes, _tiles):
-        monkeypatch.setattr(module, "native", loops)
 
 
 def pixels(width=131):
