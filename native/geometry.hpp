@@ -76,11 +76,8 @@ class DensePanels {
     const Index d = table_.width;
     width_ = round_up(columns.size, kPanel);
     for (Index first = 0; first < d; first += kDepth)
-      for (Index c = 0; c < width_; ++c) {
-        const T* point = table_.values + columns[c] * d;
-        T* lane = &packed_[c / kPanel * kPanel * d + c % kPanel];
-        for (Index k = first; k < std::min(d, first + kDepth); ++k) lane[k * kPanel] = point[k];
-      }
+      for (Index c = 0; c < width_; c += kSide)
+        pack_lanes(columns, c, first, std::min(d, first + kDepth));
   }
 
   template <class Term>
@@ -90,26 +87,50 @@ class DensePanels {
     for (Index r = 0; r < kTileRows; ++r) points[r] = left.values + rows[r] * d;
     for (Index first = 0; first == 0 || first < d; first += kDepth)
       for (Index c = 0; c < width_; c += kPanel)
-        for (Index r = 0; r < rows.size; r += kPatchRows)
-          sum_patch<Term>(points + r, &packed_[c * d], first, std::min(first + kDepth, d),
-                          tile + r * kTileColumns + c);
+        for (Index r = 0; r < rows.size; r += kPatchRows) {
+          const Index end = std::min(first + kDepth, d);
+          T* patch = tile + r * kTileColumns + c;
+          rows.size == 1
+              ? sum_patch<Term, 1>(points, &packed_[c * d], first, end, patch)
+              : sum_patch<Term, kPatchRows>(points + r, &packed_[c * d], first, end, patch);
+        }
   }
 
  private:
   static constexpr Index kPanel = kPatchColumns<T>;
   // This many features of a panel stay in the first-level cache.
   static constexpr Index kDepth = 16384 / (kPanel * sizeof(T));
+  // The side of the squares that are transposed in registers.
+  static constexpr Index kSide = 16 / sizeof(T);
 
-  template <class Term>
+  // Packing is most of the work in predicting one row.
+  void pack_lanes(Span columns, Index c, Index begin, Index end) {
+    const Index d = table_.width;
+    T *lanes = &packed_[c / kPanel * kPanel * d + c % kPanel], *lines[kSide];
+    const T* points[kSide];
+    bool adjacent = true;
+    for (Index n = 0; n < kSide; ++n) {
+      points[n] = table_.values + columns[c + n] * d;
+      lines[n] = lanes + n * kPanel;
+      adjacent &= points[n] == points[0] + n * d;
+    }
+    Index k = begin;
+    for (; adjacent && k + kSide <= end; k += kSide)
+      transpose_square(points[0] + k, d, lines, k * kPanel);
+    for (; k < end; ++k)
+      for (Index n = 0; n < kSide; ++n) lanes[k * kPanel + n] = points[n][k];
+  }
+
+  template <class Term, int Rows>
   static inline void sum_patch(const T* const* points, const T* panel, Index begin, Index end,
                                T* patch) {
-    Vec<T> sums[kPatchRows][kPatchVectors] = {};
+    Vec<T> sums[Rows][kPatchVectors] = {};
     for (Index k = begin; k < end; ++k)
       for (int b = 0; b < kPatchVectors; ++b)
-        for (int a = 0; a < kPatchRows; ++a)
+        for (int a = 0; a < Rows; ++a)
           sums[a][b] =
               plus(Term{}, sums[a][b], points[a][k], load(panel + k * kPanel + b * kLanes<T>));
-    for (int a = 0; a < kPatchRows; ++a)
+    for (int a = 0; a < Rows; ++a)
       for (int b = 0; b < kPatchVectors; ++b) {
         T* out = patch + a * kTileColumns + b * kLanes<T>;
         store(out, begin > 0 ? load(out) + sums[a][b] : sums[a][b]);
