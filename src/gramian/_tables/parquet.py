@@ -10,7 +10,7 @@ from gramian._tables.limits import batch_rows, check_cells, check_width
 from gramian._tables.table import FRAME, Table
 
 # Each slice decodes its row groups anew, so a slice is many batches.
-BATCHES_PER_SLICE = 32
+BATCHES_PER_SLICE = 8
 
 
 def parquet_batches(source: Path | bytes, name: str, *, whole: bool) -> Iterator[Table]:
