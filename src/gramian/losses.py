@@ -245,7 +245,7 @@ class Logistic(_Differentiable):
 
     def _curvature(self, y: Floats, f: Floats) -> Floats:
         odds = np.exp(-np.abs(f))
-        return odds / np.square(1 + odds)
+        return np.asarray(odds / np.square(1 + odds))
 
     def _floor(self, y: Floats, pulls: Floats) -> Floats:
         from scipy.special import entr

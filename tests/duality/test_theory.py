@@ -21,7 +21,7 @@ def case(request):
         y = np.where(X[:, 0] + np.sin(7 * X[:, 1]) > 0.5, 1.0, -1.0)
     else:
         X, y = load_breast_cancer(return_X_y=True)
-        X, y = scale(X)[::4, :8], 2.0 * y[::4] - 1
+        X, y = scale(X)[::6, :8], 2.0 * y[::6] - 1
     model = SVC(C=C, gamma=GAMMA).fit(X, y)
     return model, X, y, rbf_kernel(X, gamma=GAMMA), verify(model, X, y)
 

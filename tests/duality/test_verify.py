@@ -27,6 +27,8 @@ from gramian import (
     kernels,
 )
 from gramian._native import native
+from gramian._storage.predictor import Predictor
+from gramian._tables.scaling import Scaling
 from gramian.duality import verify
 
 KERNEL_MODELS = [
@@ -242,6 +244,15 @@ def test_searches_and_pipelines_lead_to_their_last_step():
     result = verify(search, X, y)
     assert (result.converged, result.loo_bound) == (True, None)
     assert result.primal == pytest.approx(search.best_estimator_[-1].certificate_.primal)
+
+
+def test_a_command_line_model_is_verified_on_raw_rows():
+    X, y, _ = data(SVR())
+    halved = Scaling("standard", np.arange(4), np.zeros(4), np.full(4, 2.0))
+    centred = Scaling("standard", np.arange(1), np.full(1, 5.0), np.full(1, 3.0))
+    model = Predictor(SVR().fit(X / 2, (y - 5) / 3), halved, centred)
+    assert verify(model, X, y).converged
+    assert verify(model, X, y + 1).faults
 
 
 def test_what_cannot_be_verified_is_refused_by_name():

@@ -1,4 +1,4 @@
-"""The representer estimators' problems, stated from their definitions and given to general solvers."""
+"""The representer estimators' problems, stated from their definitions for general solvers."""
 
 import clarabel
 import numpy as np
@@ -67,7 +67,7 @@ def optimum(name, Phi, y, weights, lam, fit_intercept):
 
 
 def _by_clarabel(name, A, y, shares, penalty):
-    """A loss is the least linear·s + quadratic·t², with s ≥ 0 and each piece of r = y − f − t ≤ s."""
+    """A loss is the least linear·s + quadratic·t², with s ≥ 0 and each piece of y − f − t ≤ s."""
     linear, quadratic, pieces = {
         "squared": (None, 1, [(1, 0), (-1, 0)]),
         "huber": (0.3, 0.5, [(1, 0), (-1, 0)]),

@@ -187,7 +187,7 @@ def test_a_fit_that_is_cut_short_warns_and_has_true_bounds(name, limit):
 @pytest.mark.parametrize("lam", [1, 1e-4])
 def test_an_indefinite_kernel_proves_no_optimum(name, lam):
     kind, loss, X, y, _ = problem(name)
-    for kernel, given in (Sigmoid(), X), ("precomputed", Sigmoid()(X)):
+    for kernel, given in (Sigmoid(), X), ("precomputed", Sigmoid()(X)), (Sigmoid().__call__, X):
         model = kind(kernel, loss, lam).fit(given, y)
         result = verify(model, given, y)
         assert (model.certificate_.dual, result.dual, result.faults) == (None, None, ())

@@ -42,7 +42,7 @@ class Risk:
 
     @property
     def offset(self) -> float:
-        """What a built-in loss lets the intercept take off the targets, where it only costs digits."""
+        """What the intercept can take off a built-in loss's targets, to spare their digits."""
         return 0.0 if self.loss._needs_signs else self.mean
 
     @cached_property

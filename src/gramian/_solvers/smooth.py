@@ -90,7 +90,7 @@ class _Descent:
         up, down = alpha[alpha > 0].sum(), -alpha[alpha < 0].sum()
         if not self._risk.fit_intercept or up == down:
             return alpha
-        return alpha * min(up, down) / np.where(alpha > 0, up or 1, down or 1)
+        return np.asarray(alpha * min(up, down) / np.where(alpha > 0, up or 1, down or 1))
 
     def consider(self, alpha: Floats, fitted: Floats) -> None:
         """Start from this point instead, if it is better."""
@@ -131,7 +131,7 @@ class _Descent:
             self._accuracy = max(self._accuracy / (10 if length > 0.1 else 1000), TIGHTEST)
 
     def correct_drift(self) -> None:
-        """f is a sum of steps. Where their rounding could show in the violation, compute it afresh."""
+        """f is a sum of steps. Compute it afresh if their rounding could show in the violation."""
         curvature = self._loss._curvature(self._risk.y, self._fitted + self._intercept)
         drift = EPSILON * self._travel * np.abs(curvature * self._systems.lengths).max()
         if drift > DRIFT_SHARE * self._tol * self._unit:
@@ -164,7 +164,7 @@ class _Descent:
         )
 
     def _step_length(self, direction: Direction) -> float:
-        """Judged by the objective or, where an indefinite K leaves it no floor, by the shortfall."""
+        """Judged by the objective or, if an indefinite K leaves it no floor, by the shortfall."""
         risk, primal, shortfall = self._risk, self.history[-1].primal, self._shortfall
         pulls = shortfall + self._alpha / self._cost
         slope = -(risk.shares * (shortfall * direction.change + pulls * direction.shift)).sum()

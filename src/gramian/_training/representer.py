@@ -24,7 +24,7 @@ from gramian._solvers.triangular import bands
 from gramian._training.settings import Settings
 from gramian._training.svm import FLOAT32_SPECTRUM, MAX_ROWS_TO_POLISH, OVERFLOW, SAMPLE_ROWS
 from gramian._types import Floats, Indices, Matrix
-from gramian.kernels import Kernel, Linear
+from gramian.kernels import FromFunction, Kernel, Linear
 from gramian.losses import _Loss, _PiecewiseQuadratic
 
 # The Nyström features are computed this many rows at a time.
@@ -188,8 +188,8 @@ def _gram(
 
 
 def _is_indefinite(kernel: Kernel | None, gram: Gram) -> bool:
-    """What is known beforehand. A stored matrix is judged by a sample of its rows."""
-    if kernel is not None:
+    """What is known beforehand. A user's matrix or function is judged by a sample of rows."""
+    if kernel is not None and not isinstance(kernel, FromFunction):
         return kernel._is_indefinite()
     spectrum = np.linalg.eigvalsh(gram.block(telling_sample(gram.diagonal(), SAMPLE_ROWS)))
     return bool(spectrum[0] < -FLOAT32_SPECTRUM * spectrum[-1])
@@ -202,7 +202,7 @@ def _cross(X: Matrix, kernel: Kernel | None, centres: Indices, workers: Workers)
 
 
 def _features(basis: Basis, rows: Indices) -> Floats:
-    """The rows' coordinates in the span of the centres. Their linear kernel is the restricted one."""
+    """The rows' coordinates in the centres' span. Their linear kernel is the restricted one."""
     shape = len(rows), len(basis.cross.centres)
     require_memory(
         # The features, and their working copy in float32.

@@ -43,7 +43,7 @@ class Audit:
     complete: bool = True
 
     def trusted(self, model: Any, name: str, used: NDArray[Any]) -> Floats:
-        """What the public attribute `name` holds. `used` is the copy that the model predicts with."""
+        """What the public attribute `name` holds. The model predicts with the copy `used`."""
         shown = getattr(model, name)
         shown = np.asarray(shown.toarray() if hasattr(shown, "toarray") else shown)
         if shown.size == used.size and np.array_equal(shown.flat, used.astype(shown.dtype).flat):

@@ -78,7 +78,7 @@ class Box:
         return np.asarray(np.where(counts, reach, 0) * excess)
 
     def _least_hard_margin(self) -> float:
-        """A classifier meets hard constraints by scaling f up. A regressor cannot, and gets zero."""
+        """A classifier meets hard constraints by scaling f up. A regressor cannot, and gets 0."""
         one_sided = np.isinf(self.upper) != np.isinf(self.lower)
         return float((self.y * self.values)[one_sided].min()) if one_sided.any() else 0.0
 

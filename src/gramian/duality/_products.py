@@ -76,15 +76,15 @@ def _dense(X: Matrix) -> Floats:
     return np.asarray(X if isinstance(X, np.ndarray) else X.toarray(), float)
 
 
-def _expanded_distance(x: Matrix, z: Matrix) -> Floats:
+def _expanded_distance(x: Any, z: Any) -> Floats:
     if isinstance(x, np.ndarray):
         x, z = x - z[0], z - z[0]
     x_squared, z_squared = (np.ravel((side * side).sum(axis=1)) for side in (x, z))
-    return np.maximum(x_squared[:, None] + z_squared - 2 * _dense(x @ z.T), 0)
+    return np.asarray(np.maximum(x_squared[:, None] + z_squared - 2 * _dense(x @ z.T), 0))
 
 
 def _by_feature(function: Callable[[Floats, Floats], Floats]) -> Callable[[Matrix, Matrix], Floats]:
-    """Applies a sum over the features to a run of them at a time, so that sparse rows stay small."""
+    """Takes a sum over the features a run at a time, so that sparse rows stay small."""
 
     def total(x: Any, z: Any) -> Floats:
         if isinstance(x, np.ndarray):

@@ -150,7 +150,7 @@ def _box(risk: Risk, y: Floats, shares: Floats, f: _Function) -> Box:
     # A row without cost has no room to move, but its margin is still where it was.
     cost = np.maximum(cost, 1e-300)
     bounds, total = (cost * pulls.least, cost * pulls.most), 0.0 if risk.fit_intercept else None
-    y, values, intercept = (value - risk.offset for value in (y, f.values, f.intercept))
+    y, values, intercept = y - risk.offset, f.values - risk.offset, f.intercept - risk.offset
     return Box(y, f.alpha, values, intercept, *bounds, total, pulls.tube, pulls.softness / cost)
 
 

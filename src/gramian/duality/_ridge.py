@@ -51,11 +51,10 @@ def audit_ridge(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
         span = Span(products, centres)
         audit.problems = _on_centres(span, ridge, coefficients, errors, model.tol, noise)
     else:
+        limits = model.tol * ridge.spreads
         audit.problems = [
-            _exact(ridge, *parts, model.tol * spread, noise)
-            for *parts, spread in zip(
-                ridge.alphas, coefficients, fitted, errors, ridge.spreads, strict=True
-            )
+            _exact(ridge, alpha, coefficients[at], fitted[at], errors[at], limits[at], noise)
+            for at, alpha in enumerate(ridge.alphas)
         ]
         audit.alpha = coefficients.T.copy()
     audit.slack = np.abs(errors.T)
@@ -68,13 +67,13 @@ def _exact(
     """At the optimum each error is alpha·a/weight. The squares of what it misses by are the gap."""
     counted, weights = ridge.weights > 0, ridge.weights[ridge.weights > 0]
     residuals = errors[counted] - alpha * a[counted] / weights
-    primal = ridge.weights @ errors**2 + alpha * a @ fitted
+    primal = float(ridge.weights @ errors**2 + alpha * a @ fitted)
     balanced = not ridge.fit_intercept or abs(a.sum()) <= NEARLY * np.abs(a).sum() + noise
     violation, feasible = float(np.abs(residuals).max()), balanced and not a[~counted].any()
     noise_in_primal = noise * (
         weights @ (2 * np.abs(errors[counted]) + noise) + alpha * abs(a).sum()
     )
-    dual = primal - weights @ residuals**2
+    dual = primal - float(weights @ residuals**2)
     return Objectives(primal, dual, violation, violation <= tol + noise, feasible, noise_in_primal)
 
 

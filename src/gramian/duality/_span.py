@@ -13,7 +13,7 @@ from gramian.duality._products import SIDE, Products
 class Span:
     """With LLᵀ the kernel among the centres, a function's coordinates are Lᵀ·coefficients.
 
-    The restricted problem is defined with a trace added to that diagonal, so that centres may repeat.
+    The restricted problem adds a jitter to that diagonal, so that centres may repeat.
     """
 
     def __init__(self, products: Products, centres: Indices) -> None:

@@ -10,14 +10,14 @@ from sklearn.base import is_classifier
 
 from gramian._estimators import inputs
 from gramian._training.classes import nu_is_feasible
-from gramian._types import Floats, Indices
+from gramian._types import Floats, Indices, Matrix
 from gramian.duality._audit import (
     NEARLY,
     ROUNDING,
     Audit,
     Objectives,
-    require_rows,
     class_numbers,
+    require_rows,
 )
 from gramian.duality._box import Box
 from gramian.duality._products import Products
@@ -25,6 +25,7 @@ from gramian.duality._products import Products
 
 def audit_svm(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     audit, machine, sign = Audit(), model._machine, model._sign()
+    points: Matrix
     if hasattr(model, "_fit_rows"):
         points = inputs.checked_block(model._fit_function(X, X), (np.shape(X)[0],) * 2)
     else:

@@ -17,6 +17,7 @@ from gramian._estimators.svm import BaseSVM
 from gramian._gram.tiled import MAX_ROWS_ALWAYS_EXACT
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.ridge import own_threads
+from gramian._storage.predictor import Predictor
 from gramian._types import Floats
 from gramian.duality._audit import ROUNDING, Audit
 from gramian.duality._lasso import audit_lasso
@@ -78,8 +79,8 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     Parameters
     ----------
     model : estimator
-        A fitted SVM, `KernelRidge`, `KernelRegressor`, `KernelClassifier` or `Lasso`; or a search
-        or pipeline that ends in one.
+        A fitted SVM, `KernelRidge`, `KernelRegressor`, `KernelClassifier` or `Lasso`; a search or
+        pipeline that ends in one; or a model from ``gramian train``.
     X, y, sample_weight
         As they were given to `fit`.
 
@@ -112,20 +113,25 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
         if not model.refit:
             raise ValueError("A search with refit=False has no model to verify.")
         return verify(model.best_estimator_, X, y, sample_weight)
-    for kind, audit in AUDITS.items():
-        if isinstance(model, kind):
-            check_is_fitted(model)
-            if model.certificate_ is None:
-                raise ValueError(
-                    "This model came from a LIBSVM file, which does not say what problem it "
-                    "solves, so there is nothing to verify it against."
-                )
-            with own_threads():
-                return _verdict(audit(model, X, y, sample_weight), model.certificate_)
-    raise TypeError(
-        "verify takes Gramian's SVMs, KernelRidge, KernelRegressor, KernelClassifier and Lasso, or "
-        f"a search or pipeline that ends in one, not {type(model).__name__}."
-    )
+    if isinstance(model, Predictor):
+        if scaling := model._target_scaling:
+            y = (np.asarray(y, float) - scaling.shifts) / scaling.divisors
+        result = verify(*model._applied_to(X), y, sample_weight)
+        return replace(result, loo_bound=None) if model._scaling or model._encoding else result
+    audit = next((AUDITS[kind] for kind in type(model).__mro__ if kind in AUDITS), None)
+    if audit is None:
+        raise TypeError(
+            "verify takes Gramian's SVMs, KernelRidge, KernelRegressor, KernelClassifier and "
+            f"Lasso, or a search or pipeline that ends in one, not {type(model).__name__}."
+        )
+    check_is_fitted(model)
+    if model.certificate_ is None:
+        raise ValueError(
+            "This model came from a LIBSVM file, which does not say what problem it solves, so "
+            "there is nothing to verify it against."
+        )
+    with own_threads():
+        return _verdict(audit(model, X, y, sample_weight), model.certificate_)
 
 
 def _verdict(audit: Audit, claim: Certificate) -> Verification:
@@ -147,14 +153,22 @@ def _verdict(audit: Audit, claim: Certificate) -> Verification:
     if dual <= primal + sum(problem.noise for problem in problems) + ROUNDING * abs(primal):
         dual = min(dual, primal)
     converged = optimal and claim.converged and not faults
-    alpha, slack, status = (
-        table if table is None or table.shape[1] > 1 else table[:, 0]
-        for table in (audit.alpha, audit.slack, audit.status)
-    )
     return Verification(
-        *(primal, dual if bounds else None, violation, converged, claim.steps),
-        *(tuple(faults), alpha, slack, status, audit.loo_bound if converged and bounds else None),
+        primal=primal,
+        dual=dual if bounds else None,
+        violation=violation,
+        converged=converged,
+        steps=claim.steps,
+        faults=tuple(faults),
+        alpha=_flattened(audit.alpha),
+        slack=_flattened(audit.slack),
+        status=_flattened(audit.status),
+        loo_bound=audit.loo_bound if converged and bounds else None,
     )
+
+
+def _flattened(table: NDArray[Any] | None) -> NDArray[Any] | None:
+    return table if table is None or table.shape[1] > 1 else table[:, 0]
 
 
 def _agrees(audit: Audit, primal: float, claim: Certificate) -> bool:
