@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -71,6 +72,25 @@ def test_leave_one_out_refits_the_scaling_and_the_width_for_each_row(shell):
     reference = make_pipeline(StandardScaler(), svm.SVC(C=30, tol=1e-8))
     expected = cross_val_score(reference, X[:40], WAVE[:40] > 0, cv=LeaveOneOut()).mean()
     assert (cv["folds"], cv["score"]) == ("loo", pytest.approx(expected))
+
+
+@pytest.mark.parametrize(
+    "command", ["few_classes.npz -C 30", "few_values.npz --model ridge --alpha 0.1"]
+)
+def test_leave_one_outs_shortcut_on_fixed_features_equals_the_refits(shell, command):
+    command = f"train {command} --cv loo --scale none --gamma 1"
+    (quick, bar), slow = shell(f"{command} --json"), shell.json(f"{command} --max-time 999")["cv"]
+    assert "Validating" not in bar
+    for name in slow.keys() - {"seconds"}:
+        assert json.loads(quick)["cv"][name] == pytest.approx(slow[name], abs=1e-6)
+
+
+def test_a_fold_that_fails_does_not_cost_the_model(shell):
+    # ν = 0.5 is just feasible for 5 rows of 20, but not for 3 of 13.
+    np.savez("tight", X=X[:20], y=np.arange(20) < 5)
+    err = shell("train tight.npz --model nu-svc --nu 0.5 --cv 3 -o m")[1]
+    assert "goes without a fold that failed: specified nu is infeasible" in err
+    assert load("m").predict(X).shape == (240,)
 
 
 def test_no_time_at_all_still_gives_a_usable_model(shell):

@@ -32,7 +32,11 @@ class Folds:
         return self.rows if self.splits is None else len(self.splits)
 
     def __iter__(self) -> Iterator[Split]:
-        return iter(self.splits or model_selection.LeaveOneOut().split(np.arange(self.rows)))
+        if self.splits is not None:
+            return iter(self.splits)
+        # In a mixed order, so that those done before --max-time stand for all.
+        rows, order = np.arange(self.rows), np.random.default_rng(0).permutation(self.rows)
+        return ((np.delete(rows, row), rows[row : row + 1]) for row in order)
 
     def holding_out(self, rows: int) -> "Folds":
         """As few of the last folds as hold out this many rows."""

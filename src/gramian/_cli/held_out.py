@@ -60,12 +60,16 @@ class HeldOut:
         return replace(self, predicted=self.trivial)
 
 
+def by_class(values: Floats) -> Floats:
+    """Decision values with a column for each class, also where there are only two."""
+    return np.column_stack([-values, values]) if values.ndim == 1 else values
+
+
 def _classified(estimator: Any, X: Matrix) -> tuple[NDArray[Any], Floats]:
     """Predictions, and a score for each of the estimator's classes, from one pass over X."""
     count = len(estimator.classes_)
     if isinstance(estimator, BaseClassifier) and count > 2:
         both = estimator._values(X, lambda v: np.c_[elected(v, count), class_scores(v, count)])
         return estimator.classes_[both[:, 0].astype(int)], both[:, 1:]
-    values = estimator.decision_function(X)
-    values = np.c_[-values, values] if count == 2 else values
+    values = by_class(estimator.decision_function(X))
     return estimator.classes_[values.argmax(axis=1)], values

@@ -37,7 +37,7 @@ class Problem:
 
     @property
     def classes(self) -> NDArray[Any]:
-        return np.unique(self.sample.y if self.family.task is Task.CLASSES else [])
+        return np.unique(np.asarray(self.sample.y if self.family.task is Task.CLASSES else []))
 
 
 def read_problem(request: Request, sequences: Named) -> Problem:
@@ -66,7 +66,7 @@ def _from_arrays(request: Request, data: Dataset) -> Problem:
         test_name = name_of(request.test)
     if request.model is Model.ONE_CLASS:
         family = choose_family(request, Task.ONE_CLASS)
-        return Problem(family, Sample(data.X), test and Sample(test.X), data.base)
+        return Problem(family, Sample(data.X), Sample(test.X) if test else None, data.base)
     if data.y is None:
         raise ValueError(f"{name} has no targets. Only --model one-class trains without them.")
     family = choose_family(request, targets.array_task(data.y, request.model))
@@ -100,7 +100,7 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
         task = targets.table_task(table, target, request.model)
     family = choose_family(request, task)
     # A kernel that names the time wants it as a feature too.
-    time_only = None if time in map(table.find, sequences) else time
+    time_only = None if time in set(map(table.find, sequences)) else time
     used = {time_only: "time", group: "group", weight: "weight", target: "target"}
     found = survey(
         table,

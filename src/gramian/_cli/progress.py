@@ -14,6 +14,8 @@ from gramian._cli.terminal import tell
 
 # A log file cannot be redrawn, so it gets a new line now and then.
 SECONDS_BETWEEN_LINES = 5.0
+# An earlier estimate would mostly measure the start-up.
+SECONDS_TO_FIRST_LINE = 1.0
 
 
 class Deadline:
@@ -37,7 +39,7 @@ def time_left_bar(title: str) -> Iterator[Callable[[float], None]]:
     screen, lock, start = Console(stderr=True), threading.Lock(), monotonic()
     columns = title, BarColumn(), "{task.description}"
     bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
-    task, due = bar.add_task("", total=1), start
+    task, due = bar.add_task("", total=1), start + SECONDS_TO_FIRST_LINE
 
     def show(done: float) -> None:
         nonlocal due
@@ -47,7 +49,7 @@ def time_left_bar(title: str) -> Iterator[Callable[[float], None]]:
             now = monotonic()
             text = f"{done:4.0%}  {timedelta(seconds=round((now - start) * (1 / done - 1)))} left"
             bar.update(task, completed=done, description=text)
-            if bar.disable and now >= due:
+            if bar.disable and (now >= due or done >= 1):
                 due = now + SECONDS_BETWEEN_LINES
                 tell(f"{title} {text}")
 

@@ -26,7 +26,9 @@ def write(
 ) -> None:
     assert request.report is not None
     problem, predictor = plan.problem, fitted.predictor
-    search = fitted.tuned and fitted.tuned.search
+    search = None
+    if tuned := fitted.tuned:
+        search = Search(str(plan.metric), tuned.search.cv_results_, tuned.search.best_index_)
     run = Run(
         title=": ".join(filter(None, (Path(name_of(request.data)).name, predictor._target))),
         command=["gramian", *request.arguments],
@@ -36,7 +38,7 @@ def write(
         scores=summary.score_table(results),
         columns=summary.column_table(problem.account) if problem.account else (),
         notices=notices,
-        search=search and Search(str(plan.metric), search.cv_results_, search.best_index_),
+        search=search,
         outcome=_outcome(plan, fitted, tested),
     )
     write_report(request.report, run)
@@ -50,4 +52,6 @@ def _outcome(plan: Plan, fitted: Fitted, tested: HeldOut | None) -> Outcome:
         rows = HeldOut.of(fitted.predictor, problem.sample, problem.sample, problem.classes)
     if task is Task.ONE_CLASS:
         return Outcome("one-class", source, rows.scores)
-    return Outcome(task.value, source, rows.predicted, rows.truth)
+    return Outcome(
+        "classes" if task is Task.CLASSES else "quantities", source, rows.predicted, rows.truth
+    )

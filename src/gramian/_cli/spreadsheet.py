@@ -14,7 +14,7 @@ from gramian._formats.compression import write_compressed
 # A spreadsheet evaluates a cell that starts like this, unless it is a plain number.
 FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
+NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 @contextmanager
@@ -32,8 +32,9 @@ def opened(path: Path | None) -> Iterator[TextIO]:
 
 
 def write_rows(rows: Iterable[Iterable[Any]], file: TextIO) -> None:
+    """A lone empty cell is quoted, since readers skip an empty line."""
     shown = printable if file.isatty() else str
-    file.writelines(shown(",".join(map(_cell, row))) + "\n" for row in rows)
+    file.writelines(shown(",".join(map(_cell, row)) or '""') + "\n" for row in rows)
 
 
 def _cell(value: Any) -> str:

@@ -46,12 +46,13 @@ def as_columns(table: TextTable) -> str:
 def lines(results: dict[str, Any]) -> dict[str, str]:
     """Each line's label and text. A table's columns are told apart, by `column_table`."""
     texts: dict[str, str] = {}
+    told_apart = ("columns", "target", "inputs") if "columns" in results else ()
     for name, value in results.items():
         if name in SCORED:
             texts |= _score_lines(SCORED[name], value)
         elif name == "flags":
             texts["Chosen flags"] = value
-        elif name != "columns" and value not in (None, {}):
+        elif name not in told_apart and value not in (None, {}):
             texts[_title(name)] = _text(name, value)
     return texts
 
@@ -125,7 +126,7 @@ def _text(name: str, value: Any) -> str:
             given = {k: v for k, v in value.items() if v is not None and v is not False}
             return ", ".join(f"{_words(k)} {_text(k, v)}" for k, v in given.items())
         case dict() if name == "largest_coefficients":
-            return listing([f"{feature}: {size:.4g}" for feature, size in value.items()])
+            return listing([f"{feature}: {size:g}" for feature, size in value.items()])
         case list():
             return listing(list(map(str, value)))
         case bool():

@@ -28,7 +28,7 @@ class Tuned:
     search: KernelSearchCV
 
 
-class _Preparation(TransformerMixin, BaseEstimator):
+class _Preparation(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The recipe's preprocessing as a pipeline's step. Its input is a column of row numbers."""
 
     def __init__(self, recipe: Recipe, sample: Sample) -> None:
@@ -77,12 +77,12 @@ def _adopt(recipe: Recipe, search: KernelSearchCV, total_weight: float) -> Tuned
     if "lam" in best:
         best["alpha"] = best.pop("lam") * total_weight
     chosen = {name: float(f"{value:.4g}") for name, value in best.items()}
-    words = [word for name, value in chosen.items() for word in (flag(name), f"{value:g}")]
-    kernel = recipe.kernel
-    if (width := kernel.open_width) in chosen:
-        kernel = kernel.with_width(chosen.pop(width))
-        if width != "gamma":
-            at = words.index(flag(width))
-            words[at : at + 2] = "--kernel", kernel_text(kernel.kernel)
+    kernel, width = recipe.kernel, recipe.kernel.open_width or ""
+    value = chosen.pop(width, None)
+    flags = {flag(name): f"{value:g}" for name, value in chosen.items()}
+    if value is not None:
+        kernel = kernel.with_width(value)
+        is_gamma = width == "gamma"
+        flags |= {"--gamma": f"{value:g}"} if is_gamma else {"--kernel": kernel_text(kernel.kernel)}
     tuned = replace(recipe, parameters=recipe.parameters | chosen, kernel=kernel)
-    return Tuned(tuned, shlex.join(words), search)
+    return Tuned(tuned, shlex.join(word for pair in flags.items() for word in pair), search)
