@@ -221,6 +221,13 @@ def test_a_feature_index_of_two_billion_trains_saves_and_predicts(run, flags):
     assert np.sign(table(run("predict m wide")[0])["prediction"].astype(float)).tolist() == [1, -1]
 
 
+@pytest.mark.parametrize("kernel", ["gaussian().on([0, 2])", "gaussian(sigma=[1, 2, 3])"])
+def test_a_kernel_with_a_setting_for_each_feature_ignores_unseen_ones(run, kernel):
+    run(f"train values -C 1 --kernel '{kernel}' -o m")
+    Path("new").write_text("0 1:5 2000000000:2\n")
+    assert float(run("predict m new")[0].split()[1]) == pytest.approx(load("m").predict([[5, 0, 0]]))
+
+
 def test_a_test_file_is_read_with_the_training_files_base(run):
     Path("zero").write_text("1 0:1\n2 1:1\n")
     Path("new").write_text("2 1:1\n")

@@ -17,6 +17,7 @@ from gramian import SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM, kernels, l
 from gramian.io import read_libsvm_model, write_libsvm_model
 
 GOLDEN = Path(__file__).parent / "version-1"
+TABLE_MODEL = Path(__file__).parent / "predictor-1"
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples")
 ESTIMATORS = (SVC, NuSVC, SVR, NuSVR, OneClassSVM, KernelRidge)
 
@@ -226,3 +227,24 @@ def test_files_of_version_1_load_for_good(file, path):
         assert values == pytest.approx(case[method], abs=1e-9)
     save(model, path)
     assert repr(load(path)) == repr(model)
+
+
+def test_a_table_model_of_the_first_release_loads_for_good(path):
+    """The fixture was written by the first release. It must never be written again."""
+    case = json.loads((TABLE_MODEL / "expected.json").read_text())
+    save(load(TABLE_MODEL / "spent.gramian"), path)
+    model = load(path)
+    assert model.predict(case["rows"]).tolist() == pytest.approx(case["predict"], abs=1e-9)
+    assert (model._target, model._weight, len(model._residuals)) == ("spent", "visits", 20)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("weight", 1), ("kernel", []), ("scale", {}), ("residuals", 1.0), ("encoding", "x")],
+)
+def test_a_table_model_with_a_field_of_the_wrong_type_is_refused(field, value, path):
+    document, tensors = parse(TABLE_MODEL / "spent.gramian")
+    document["model"][field] = value
+    write_with_valid_checksum(path, document, tensors)
+    with pytest.raises(ValueError, match="is inconsistent"):
+        load(path)

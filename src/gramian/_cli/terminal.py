@@ -31,5 +31,7 @@ def told_warnings() -> Iterator[list[str]]:
             tell(f"Warning: {message}")
 
     with warnings.catch_warnings(action="always", category=UserWarning):
+        # The commands match a table's columns by name, and then hand the estimator a matrix.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
         warnings.showwarning = show
         yield told

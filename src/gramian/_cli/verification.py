@@ -39,7 +39,7 @@ def holds(model: Path, source: str) -> bool:
         "The model holds." if found.converged else f"The model does not hold. {reason}"
     )
     print(summary.as_text(lines))
-    return found.converged
+    return bool(found.converged)
 
 
 def _training_rows(predictor: Predictor, source: str) -> Sample:

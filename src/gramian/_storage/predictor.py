@@ -119,12 +119,22 @@ class Predictor:
         if self._scaling:
             require_finite(points, "X")
             points = self._scaling(points)
+        if width != trained and _counts_features(self._estimator):
+            points, width = points[:, :trained], trained
         if isinstance(self._estimator, LinearRegressor):
-            return self._estimator, points if width == trained else points[:, :trained]
+            return self._estimator, points
         # An SVM takes sparse rows only if its centres are sparse, as widening leaves them.
         if issparse(points) or width != trained:
             return _widened(self._estimator, width), points
         return self._estimator, points
+
+
+def _counts_features(estimator: Any) -> bool:
+    """Whether the model has a setting for each feature, and so none for further ones."""
+    if isinstance(estimator, LinearRegressor) or hasattr(estimator, "_schema"):
+        return True
+    kernel = _expansion_of(estimator).kernel
+    return kernel is not None and any(map(np.ndim, kernel.get_params().values()))
 
 
 def _expansion_of(estimator: Any) -> Expansion:
