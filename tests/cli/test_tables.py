@@ -106,6 +106,14 @@ def test_labels_come_back_as_they_were_written(shell, written, classes):
     assert load("m").predict([{"x": 0.5}, {"x": 1.5}]).tolist() == classes
 
 
+@pytest.mark.parametrize("labels", [[False, True], [-1.0, 1.0], [3, 7]])
+def test_parquets_labels_keep_their_value(shell, labels):
+    table = pl.DataFrame({"x": [0.5, 1.5] * 3, "y": labels * 3})
+    table.write_parquet("t.parquet")
+    results = shell.json("train t.parquet --target y -C 9 --test t.parquet -o m")
+    assert (results["test"]["accuracy"], load("m").predict(table).tolist()) == (1, labels * 3)
+
+
 @pytest.mark.parametrize(("values", "model"), [(20, "svc"), (21, "svr")])
 def test_many_whole_numbers_in_a_table_are_quantities(shell, values, model):
     y = np.arange(200) % values
@@ -213,6 +221,7 @@ def test_the_report_describes_the_run(shell, customers, flags):
         ("", "with --target. train.csv has 'id', 'age'"),
         ("--target churnd", "Did you mean 'churned'?"),
         ("--target churned --ignore id,incme", "Did you mean 'income'?"),
+        ("--target id", "120 different values in 120 rows, such as 'C0000'"),
         ("--target churned --weight churned", "is the target"),
         ("--target churned --weight plan", "line 2, column 'plan'"),
         ("--target churned --model svr", "line 2, column 'churned'"),

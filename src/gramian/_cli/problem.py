@@ -54,7 +54,10 @@ def read_problem(request: Request, sequences: Named) -> Problem:
     else:
         problem = _from_arrays(request, data)
     if problem.family.task is Task.CLASSES:
-        targets.require_two_classes(np.asarray(problem.sample.y), name_of(request.data))
+        labels, name = np.asarray(problem.sample.y), name_of(request.data)
+        targets.require_two_classes(labels, name)
+        if request.model is None:
+            targets.require_repeats(labels, name)
     return problem
 
 

@@ -66,12 +66,22 @@ def table_target(
     if task is Task.QUANTITIES:
         return roles.read_numbers(table, target)
     if classes is None:
-        return _typed(roles.read_labels(table, target))
+        return _training_labels(table, target)
     labels = roles.read_labels(table, target, classes.astype(str).tolist())
     if classes.dtype.kind != "U":
         labels = _typed(labels)
         require_comparable(labels, classes, table.name)
     return labels
+
+
+def _training_labels(table: Table, target: str) -> NDArray[Any]:
+    """Parquet's Booleans and numbers have a type, but no spelling to keep."""
+    labels, stored = roles.read_labels(table, target), table.cells.schema[target].to_python()
+    if stored is bool:
+        return np.asarray(labels == "true")
+    if stored is float and (numbers := as_labels(labels.astype(float))).dtype.kind == "i":
+        return numbers
+    return _typed(labels)
 
 
 def _typed(labels: NDArray[np.str_]) -> NDArray[Any]:
@@ -90,6 +100,16 @@ def require_two_classes(labels: NDArray[Any], name: str) -> None:
         raise ValueError(
             f"{name} has only one class: every row is labelled {labels[0].item()!r}. To learn what "
             "such rows look like, use --model one-class."
+        )
+
+
+def require_repeats(labels: NDArray[Any], name: str) -> None:
+    """Names, dates or identifiers are no classes to guess at: each pair would be an SVM."""
+    if (count := len(np.unique(labels))) > max(MAX_ARRAY_CLASSES, len(labels) / 2):
+        raise ValueError(
+            f"The target of {name} has {count:,} different values in {len(labels):,} rows, such as "
+            f"{labels[0].item()!r}, and they are not numbers. If they are classes all the same, "
+            "give --model svc."
         )
 
 

@@ -47,9 +47,11 @@ def train(request: Request) -> None:
 def _results(plan: Plan, fitted: Fitted, tested: HeldOut | None) -> dict[str, Any]:
     problem, task = plan.problem, plan.problem.family.task
     results = description.describe(fitted.predictor)
-    results["parameters"][problem.family.strength] = fitted.recipe.parameters[
-        problem.family.strength
-    ]
+    # Ridge on classes holds its penalty as `lam`, which is --alpha for each row.
+    results["parameters"] = dict(
+        ("alpha", fitted.recipe.parameters["alpha"]) if name == "lam" else (name, value)
+        for name, value in results["parameters"].items()
+    )
     results |= {"rows": len(problem.sample), "fit_seconds": fitted.fit_seconds}
     if problem.account:
         results["columns"] = [vars(remark) for remark in problem.account]
