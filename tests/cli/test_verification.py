@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gramian import SVC, load, save
+from gramian import SVC, BestSubset, load, save
 
 
 @pytest.mark.parametrize(
@@ -50,3 +50,5 @@ def test_a_model_saved_from_python_is_verified_and_its_rows_are_placed(shell):
     np.savez("bare", X=X)
     assert "2 outside, 2 on, 0 inside the margin" in shell("verify m data.npz")[0]
     assert "no targets" in shell.refuses("verify m bare.npz")
+    save(BestSubset(k=1).fit(X, y), "m")
+    assert "not BestSubset" in shell.refuses("verify m data.npz")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gramian._cli import sources
+from gramian._cli.terminal import warn
 from gramian._formats.atomic import check_writable
 from gramian._formats.compression import name_of
 from gramian._formats.dataset import Dataset
@@ -44,6 +45,8 @@ def model_input(predictor: Predictor, data: Table | Dataset, source: str) -> Tab
         return _checked_table(data, source)
     if isinstance(data, Table):
         names = predictor._columns or data.names
+        if not predictor._columns and data.has_header:
+            warn(f"The model knows no names, so the columns of {data.name} are taken in order.")
         data = Dataset(np.column_stack([read_numbers(data, name) for name in names]), None)
     return _checked_width(data, source, predictor._base, predictor.n_features_in_)
 

@@ -24,12 +24,11 @@ def out_of_fold(
         return _each_row(recipe, sample, classes)
     parts: list[HeldOut] = []
     faults: list[str] = []
+    late = f"--max-time ended cross-validation after {{:,}} of {len(folds):,} folds."
     with time_left_bar("Validating") as progress, warnings.catch_warnings(action="ignore"):
         for done, (train, test) in enumerate(folds):
             if deadline.passed:
-                faults.append(
-                    f"--max-time ended cross-validation after {done} of {len(folds)} folds."
-                )
+                faults.append(late.format(done))
                 break
             training = sample.take(train)
             try:
@@ -40,8 +39,10 @@ def out_of_fold(
                 faults.append(f"Cross-validation goes without a fold that failed: {error}")
                 continue
             if not model.certificate_.converged:
-                faults.append("Cross-validation goes without a fold whose fit did not converge.")
-                continue
+                if deadline.passed:
+                    faults.append(late.format(done))
+                    break
+                faults.append("The fit of a fold did not converge, so its score may be off.")
             parts.append(part)
             progress((done + 1) / len(folds))
     for fault in dict.fromkeys(faults):

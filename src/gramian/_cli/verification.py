@@ -27,7 +27,10 @@ def holds(model: Path, source: str) -> bool:
     y = sample.y
     if y is not None and (scaling := predictor._target_scaling):
         y = (y - scaling.shifts) / scaling.divisors
-    found = duality.verify(estimator, X, y, sample_weight=sample.weights)
+    try:
+        found = duality.verify(estimator, X, y, sample_weight=sample.weights)
+    except TypeError as unsupported:
+        raise ValueError(f"{model} cannot be checked: {unsupported}") from None
     lines: dict[str, Any] = {"stored": predictor.certificate_, "recomputed": found}
     if found.status is not None and found.status.ndim == 1:
         counts = (f"{np.count_nonzero(found.status == place):,} {place}" for place in PLACES)
