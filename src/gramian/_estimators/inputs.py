@@ -169,7 +169,7 @@ def require_finite(array: Matrix, name: str) -> None:
 def _all_finite(values: NDArray[Any]) -> bool:
     """A sum needs no memory, but takes longer to set up than a few values take to check."""
     if values.size <= FEW_VALUES:
-        return np.count_nonzero(np.isfinite(values)) == values.size
+        return int(np.count_nonzero(np.isfinite(values))) == values.size
     with np.errstate(over="ignore", invalid="ignore"):
         return bool(np.isfinite(values.sum()))
 

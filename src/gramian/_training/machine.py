@@ -72,7 +72,8 @@ def elected(values: Floats, classes: int) -> Indices:
 def class_scores(values: Floats, classes: int) -> Floats:
     """Votes, plus a confidence under a third in size, which can break a tie but not a lead."""
     table = np.zeros((len(values), classes, classes))
-    table[:, *_pairs(classes)] = values
+    first, second = _pairs(classes)
+    table[:, first, second] = values
     confidence = table.sum(axis=2) - table.sum(axis=1)
     # Here scikit-learn gives a zero to the pair's first class.
     return np.asarray(_votes(values >= 0, classes) + confidence / (3 * (np.abs(confidence) + 1)))
