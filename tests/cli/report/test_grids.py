@@ -63,5 +63,5 @@ def test_a_cell_shows_the_best_candidate_that_saw_most_rows():
 
 def test_one_parameter_or_none_gives_one_column():
     results = {"params": [{"alpha": 2.0}, {"alpha": 1.0}], "mean_test_score": [-54321.0, -0.5]}
-    assert texts(heat_map(Search("rmse", results, 1))) == [["-0.5000"], ["-54,321"]]
+    assert texts(heat_map(Search("rmse", results, 1, -2))) == [["1.000"], ["108,642"]]
     assert texts(heat_map(Search("r2", {"params": [{}], "mean_test_score": [1]}, 0))) == [["1.000"]]

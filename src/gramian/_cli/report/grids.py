@@ -50,7 +50,7 @@ def heat_map(search: Search) -> Grid:
     for at in np.lexsort((scores, sizes, np.isfinite(scores), styles == "chosen")):
         row, column = (_label(candidates[at].get(name)) for name in (down, across))
         cells[rows.index(row)][columns.index(column)] = (
-            Cell(_score(scores[at]), shades[at], styles[at])
+            Cell(_score(search.factor * scores[at]), shades[at], styles[at])
             if np.isfinite(scores[at])
             else Cell("×", style="empty")
         )
@@ -124,8 +124,8 @@ def _label(value: Any) -> str:
 
 
 def _own_name(parameter: str) -> str:
-    """Without the name of the pipeline's step."""
-    return parameter.split("__", 1)[-1]
+    """Without the way to it through the pipeline and the estimator."""
+    return parameter.split("__", 1)[-1].removeprefix("kernel__")
 
 
 def _score(value: float) -> str:

@@ -18,6 +18,8 @@ class Search:
     #: A search's `cv_results_` and `best_index_`.
     results: Mapping[str, Any]
     best: int
+    #: Turns a score into the metric. An error was negated, and taken on a scaled target.
+    factor: float = 1.0
 
 
 @dataclass(frozen=True)
