@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from gramian._estimators.tuning import refits
-from gramian._estimators.tuning.chains import shared_replies, strength_name
-from gramian._estimators.tuning.folds import Data, last_step, require_rows, require_square
+from gramian._estimators.tuning.chains import shared_way, strength_name
+from gramian._estimators.tuning.folds import Data, last_step, require_rows, require_sound
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import METHODS, Reply
 from gramian._gram.workers import Workers
@@ -55,7 +55,7 @@ def leave_one_out(
         raise ValueError(f"method must be one of {offered} for {estimator!r}, not {method!r}.")
     data = Data.of(X, y, {} if sample_weight is None else {"sample_weight": sample_weight}, {})
     require_rows(data)
-    require_square(estimator, data)
+    require_sound(estimator, data)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         reply = _shared(estimator, data, method) or refits.each_row(
             estimator, data, [method], _resources(estimator), math.inf
@@ -75,7 +75,7 @@ def _shared(estimator: Any, data: Data, method: str) -> Reply | None:
     """None where there is no shortcut. Bad input is then reported by an ordinary fit."""
     if name := strength_name(estimator):
         with contextlib.suppress(Unshareable, ValueError):
-            way = shared_replies(estimator, [getattr(estimator, name)], _resources(estimator))
+            way = shared_way(estimator, [getattr(estimator, name)], _resources(estimator))
             return next(way.each_row(data, labels_only=method == "predict"), None)
     return None
 

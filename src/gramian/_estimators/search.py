@@ -12,7 +12,7 @@ from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metadata_routing import process_routing
 
 from gramian._estimators import inputs
@@ -109,6 +109,11 @@ class KernelSearchCV(GridSearchCV):
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags = get_tags(self.estimator).target_tags
+        return tags
+
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Search, and refit the best candidate.
 
@@ -184,7 +189,7 @@ class KernelSearchCV(GridSearchCV):
             to_score = {name: params[name] for name in params.keys() & {"sample_weight"}}
             to_split = {"groups": params.get("groups")}
         data, splits = folds.Data.of(X, y, dict(to_fit), dict(to_score)), None
-        folds.require_square(self.estimator, data)
+        folds.require_sound(self.estimator, data)
         if not (isinstance(self.cv, str) and self.cv == "loo"):
             splits = folds.checked_splits(self.cv, self.estimator, data, to_split)
         elif self.return_train_score or to_split.get("groups") is not None:

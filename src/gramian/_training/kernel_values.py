@@ -1,5 +1,7 @@
 """Kernel values for many variants of a problem at once, from memory or from tiles."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,8 +10,9 @@ import numpy as np
 
 from gramian._gram.gram import Gram, StoredGram, stored_product
 from gramian._gram.memory import Memory
-from gramian._gram.tiled import MIN_COST_TO_CACHE, tiled_gram
+from gramian._gram.tiled import CACHE_LINE, MIN_COST_TO_CACHE, tiled_gram
 from gramian._gram.workers import Workers
+from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Values
 from gramian.kernels._program import Program
 
@@ -30,6 +33,7 @@ class KernelValues:
     members: Indices
     #: The bytes that kernel values may take.
     room: float
+    memory: Memory
     deadline: float
 
     @classmethod
@@ -37,14 +41,15 @@ class KernelValues:
         cls, source: Program | Floats, workers: Workers, room: float, deadline: float, exact: bool
     ) -> Self:
         gram: Gram
+        # Half the room is for the blocks of all threads, or for the full solver's cache.
+        memory = Memory(room / 2 / 2**20, workers.threads)
         if isinstance(source, Program):
-            # The blocks here leave half the room, which the full solver's cache may take.
-            gram = tiled_gram(source, workers, Memory(room / 2 / 2**20), exact)
+            gram = tiled_gram(source, workers, memory, exact)
         else:
             gram = StoredGram(source, workers)
         if not np.abs(gram.diagonal()).max() < np.sqrt(np.finfo(float).max):
             raise Unshareable
-        return cls(source, gram, np.arange(len(gram)), room, deadline)
+        return cls(source, gram, np.arange(len(gram)), room, memory, deadline)
 
     def subset(self, rows: Indices) -> Self:
         return replace(self, gram=self.gram.subset(rows), members=self.members[rows])
@@ -52,28 +57,37 @@ class KernelValues:
     def exact(self) -> Self:
         return replace(self, gram=self.gram.exact())
 
-    def holds(self, rows: int) -> bool:
-        """Whether there is room for a block of this size, and for SMO's copy of it."""
-        return 2 * rows**2 * np.dtype(self._dtype).itemsize <= self.room
-
-    def block(self, rows: Indices) -> tuple[Values, Indices]:
-        """A square block that covers these members, and where they lie in it."""
-        if self._whole is not None:
-            return self._whole, rows
-        used = np.zeros(len(self.members), bool)
-        used[rows] = True
-        if not self.holds(np.count_nonzero(used)):
+    def require_room(self, rows: int) -> None:
+        """For a `block` of this size on each thread. A lease gives over half of its memory."""
+        if self._bytes(rows) * self.gram.workers.threads > self.room / 4:
             raise Unshareable
-        return self.gram.block(np.flatnonzero(used), self.deadline), (np.cumsum(used) - 1)[rows]
+
+    @contextlib.contextmanager
+    def block(self, rows: Indices) -> Iterator[Values]:
+        """K on these members, laid out so that SMO reads it in place.
+
+        Its memory is used again, since touching new memory costs more than filling it.
+        """
+        assert isinstance(self.source, Program)
+        size, stride = len(rows), _stride(len(rows))
+        with self.memory.lease(self._bytes(size)) as buffer:
+            aligned = buffer[-buffer.ctypes.data % CACHE_LINE :]
+            padded = aligned[: size * stride * np.dtype(self._dtype).itemsize].view(self._dtype)
+            padded = padded.reshape(size, stride)
+            padded[:, size:], block = 0, padded[:, :size]
+            self.source.tiles(self._dtype).store_square(
+                self.members[rows], block, slice(0, size), size
+            )
+            yield block
 
     def product(self, weights: Floats) -> Floats:
         """weights @ K, with a row for each variant."""
-        if self._whole is None:
+        if self.whole is None:
             return self.product_at(self.members, weights)
         sums = np.empty_like(weights)
         for own, total in zip(weights, sums, strict=True):
             rows = np.flatnonzero(own)
-            total[:] = stored_product(self._whole, rows, own[rows], self.gram.workers)
+            total[:] = stored_product(self.whole, rows, own[rows], self.gram.workers)
         return sums
 
     def product_at(self, rows: Indices, weights: Floats) -> Floats:
@@ -84,25 +98,34 @@ class KernelValues:
             return np.asarray(np.einsum("vc,rc->vr", weights, self.source[np.ix_(rows, columns)]))
         tiles, sums = self.source.tiles(self._dtype), np.zeros((len(rows), len(weights)))
 
-        def add(part: slice) -> None:
-            tiles.add_product(rows[part], columns, weights, sums[part])
+        def add(part: slice, crew: Crew) -> None:
+            tiles.add_product(rows[part], columns, weights, sums[part], crew)
 
         work = len(rows) * len(columns) * (self.source.cost + 2 * len(weights))
         if work:
-            self.gram.workers.split(add, len(rows), work, self.deadline)
+            self.gram.workers.share(add, len(rows), work, self.deadline)
         return sums.T
+
+    def _bytes(self, rows: int) -> int:
+        return (rows * _stride(rows) + CACHE_LINE) * np.dtype(self._dtype).itemsize
 
     @property
     def _dtype(self) -> type[np.float32 | np.float64]:
         return np.float64 if self.gram.is_exact else np.float32
 
     @cached_property
-    def _whole(self) -> Values | None:
+    def whole(self) -> Values | None:
+        """The matrix, where storing it pays."""
         size = len(self.members)
         is_dear = not isinstance(self.source, Program) or self.source.cost >= MIN_COST_TO_CACHE
-        if self.holds(size) and (is_dear or size <= MAX_ROWS_TO_STORE_CHEAP):
+        if self._bytes(size) <= self.room / 2 and (is_dear or size <= MAX_ROWS_TO_STORE_CHEAP):
             return self.gram.block(np.arange(size), self.deadline)
         if is_dear:
             # A single fit's cache of rows beats computing them in every round.
             raise Unshareable
         return None
+
+
+def _stride(size: int) -> int:
+    """Whole cache lines, and never near a power of two."""
+    return size // 32 * 32 + 48

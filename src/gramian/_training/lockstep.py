@@ -1,8 +1,8 @@
 """Solves variants of one QP side by side: its folds, or the rows left out one at a time.
 
 The variants differ only in their bounds, and nearly the same variables matter to all of them. So
-in each round one block of K serves all their working sets, one pass over K updates all their
-scores, and each NumPy call is paid once. Arrays have a row for each variant.
+in each round one pass over K updates all their scores, and each NumPy call is paid once. Where K is
+stored, it serves them all. Arrays have a row for each variant.
 """
 
 import copy
@@ -17,7 +17,7 @@ from gramian._solvers.qp import QP
 from gramian._solvers.smo import Finding, run_smo
 from gramian._solvers.solve import Solution, solve
 from gramian._training.kernel_values import KernelValues, Unshareable
-from gramian._types import Floats, Indices, Mask
+from gramian._types import Floats, Indices, Mask, Values
 
 # A working set holds the free variables and this share more, for the violators this many times
 # their number, and this many others that are near to violating. But its newcomers have a limit.
@@ -198,19 +198,27 @@ class Lockstep:
 
     def _round(self, chosen: Indices, score: Floats, tol: Floats, max_steps: Indices) -> Indices:
         """Solve for the chosen variables, and return each variant's steps."""
-        block, places = self.kernel.block(self._rows[chosen])
+        kernel, rows = self.kernel, self._rows[chosen]
         origin, reach, score = (
             np.take_along_axis(array, chosen, axis=1) for array in (self.beta, self._reach, score)
         )
         beta, (steps, findings) = origin.copy(), np.zeros((2, len(chosen)), np.int64)
 
-        def run(some: slice) -> None:
-            qp = _side_by_side(origin[some], reach[some], places[some])
+        def run(block: Values, some: slice, places: Indices) -> None:
+            qp = _side_by_side(origin[some], reach[some], places)
             point = origin[some].ravel(), beta[some].ravel(), score[some].ravel()
             steps[some], findings[some] = run_smo(block, qp, *point, tol[some], max_steps[some])
 
-        work = WORK_PER_PAIR * chosen.size * chosen.shape[1]
-        self.kernel.gram.workers.split(run, len(chosen), work, self.kernel.deadline)
+        def run_on_own_block(variant: int) -> None:
+            with kernel.block(rows[variant]) as block:
+                run(block, slice(variant, variant + 1), np.arange(len(block)))
+
+        workers, work = kernel.gram.workers, WORK_PER_PAIR * chosen.size * chosen.shape[1]
+        if (whole := kernel.whole) is None:
+            kernel.require_room(chosen.shape[1])
+            workers.map(run_on_own_block, np.flatnonzero(max_steps).tolist(), kernel.deadline)
+        else:
+            workers.split(lambda s: run(whole, s, rows[s]), len(chosen), work, kernel.deadline)
         if (findings & Finding.NEGATIVE_CURVATURE).any():
             # Which local optimum is reached depends on the start.
             raise Unshareable

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.multiclass import type_of_target
 
+from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.tuning import results
 from gramian._estimators.tuning.axes import axes_of
-from gramian._estimators.tuning.evaluator import Evaluation, Evaluator, Subset
+from gramian._estimators.tuning.evaluator import Evaluation, Evaluator, Subset, configured
 from gramian._estimators.tuning.folds import last_prefix, last_step
 from gramian._estimators.tuning.meter import Meter
 from gramian._estimators.tuning.shared_ridge import SharedRidge
@@ -27,7 +28,7 @@ GROWTH, FEWEST_ROWS, ROWS_PER_CLASS = 4, 600, 40
 TEST_ROWS, LEAST_OF_A_CLASS = 2000, 10
 # The candidates that go on to a round of few rows, and to one of many.
 SURVIVORS, SURVIVORS_OF_MANY = 6, 2
-# Up to this many rows, a round also tries the diagonal neighbours, and the last one half steps.
+# Up to this many rows, a round tries all neighbours, and the last one takes half steps too.
 FEW_ROWS = 6000
 # An SVM that needs more steps than this for each row is in a hopeless corner.
 PATIENCE = 100.0
@@ -59,6 +60,11 @@ class AutomaticSearch:
             self._folded = replace(self._final, splits=splits)
         model, fold = last_step(final.estimator), self._folded.first_fold()
         self._axes = axes_of(model, fold.data.take(fold.train, model), fixed)
+        if isinstance(model, SVR | NuSVR):
+            # Their tolerance is in the target's units. Scores need only a share of its spread.
+            tol = model.tol * max(1, float(np.std(final.data.y)))
+            looser = configured(final.estimator, {last_prefix(final.estimator) + "tol": tol})
+            self._final.estimator = self._folded.estimator = looser
         self._test_share = TEST_ROWS / max(len(test) for _, test in splits)
         #: Each candidate's evaluation in the last round that it reached, and those of this round.
         self._all: dict[Point, Evaluation] = {}
@@ -85,7 +91,7 @@ class AutomaticSearch:
             if self._evaluator.splits is not None or SharedRidge.takes(self._final.estimator):
                 self._climb(2, is_small)
                 if is_small and self._subset is None:
-                    self._climb(1, diagonals=False)
+                    self._climb(1, all_around=True)
             done = {point: own for point, own in self._round.items() if own.is_complete}
             if self._evaluator.splits is None:
                 # Scores on folds have no place among those of leave-one-out.
@@ -96,11 +102,11 @@ class AutomaticSearch:
         # Of equal scores the first is chosen.
         return [self._all[point] for point in sorted(self._all, key=_plainness)]
 
-    def _rounds(self) -> list[tuple[Evaluator, Subset | None]]:
+    def _rounds(self) -> list[tuple[Evaluator, Subset, configured | None]]:
         evaluator, fewest = self._folded, FEWEST_ROWS
         if is_classifier(evaluator.estimator):
             fewest = max(fewest, ROWS_PER_CLASS * len(np.unique(evaluator.data.y)))
-        rounds: list[tuple[Evaluator, Subset | None]] = [(evaluator, None)]
+        rounds: list[tuple[Evaluator, Subset, configured | None]] = [(evaluator, None)]
         share = 1 / GROWTH
         while share * evaluator.rows() >= fewest:
             rounds.insert(
@@ -120,24 +126,32 @@ class AutomaticSearch:
             )
         ]
 
-    def _climb(self, stride: int, diagonals: bool) -> None:
+    def _climb(self, stride: int, all_around: bool) -> None:
         """Move to the best neighbour while that pays. This is what widens a range at its edge."""
         for _ in range(MAX_MOVES):
             best = self._ranking()[0]
-            self._try(self._neighbours(best, stride, diagonals))
+            self._try(self._neighbours(best, stride, all_around))
             before, after = (self._scores(point) for point in (best, self._ranking()[0]))
             if not after.mean() - before.mean() > WORTHWHILE * after.std() / np.sqrt(len(after)):
                 return
 
-    def _neighbours(self, point: Point, stride: int, diagonals: bool) -> list[Point]:
-        units = np.eye(len(point), dtype=int)
-        moves = [sign * unit for unit in units for sign in (1, -1)]
+    def _neighbours(self, point: Point, stride: int, all_around: bool) -> list[Point]:
         strength, width = (
-            [axis.role == role for axis in self._axes] for role in ("strength", "width")
+            np.array([axis.role == role for axis in self._axes], int)
+            for role in ("strength", "width")
         )
-        if diagonals:
+        # Good candidates lie along a ridge, where a narrower kernel makes up for a weaker fit.
+        # More rows move the best point along it, towards the narrower.
+        moves = [strength, -strength, width, width - strength]
+        if all_around:
+            units = np.eye(len(point), dtype=int)
             moves += [
-                a * np.array(strength) + b * np.array(width) for a in (1, -1) for b in (1, -1)
+                *units,
+                *-units,
+                -width,
+                strength - width,
+                strength + width,
+                -strength - width,
             ]
         return [tuple((point + stride * move).astype(int).tolist()) for move in moves]
 

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from gramian._estimators.tuning import refits
-from gramian._estimators.tuning.folds import Data, Fold, last_step
+from gramian._estimators.tuning.folds import Data, Fold, is_ours, last_step
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import METHODS, Answers, Reply, Scoring
 from gramian._estimators.tuning.shared_ridge import SharedRidge
@@ -50,11 +50,11 @@ Trials = dict[tuple[int, int], Trial]
 
 
 def strength_name(estimator: Any) -> str | None:
-    own = vars(estimator) if type(estimator).__module__.startswith("gramian.") else {}
+    own = vars(estimator) if is_ours(estimator) else {}
     return next((name for name in STRENGTHS if name in own), None)
 
 
-def shared_replies(
+def shared_way(
     estimator: Any, strengths: list[Any], resources: Resources, patience: float = math.inf
 ) -> SharedSVM | SharedRidge:
     for way in (SharedSVM, SharedRidge):
@@ -118,7 +118,7 @@ class Chain:
 
     def _shared(self, resources: Resources) -> Iterator[Reply]:
         model = last_step(self.estimator)
-        way = shared_replies(model, self.strengths, resources, self.patience)
+        way = shared_way(model, self.strengths, resources, self.patience)
         if isinstance(self.folds, Data):
             if model is self.estimator:
                 yield from way.each_row(self.folds, labels_only=self.scoring.is_accuracy)

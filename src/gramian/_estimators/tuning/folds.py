@@ -100,6 +100,10 @@ class Fold:
         return cls(both, *np.split(np.arange(len(rows)), [len(train)]), head, (data, rows))
 
 
+def is_ours(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("gramian.")
+
+
 def last_step(estimator: Any) -> Any:
     return estimator[-1] if type(estimator) is Pipeline else estimator
 
@@ -135,9 +139,19 @@ def require_rows(data: Data) -> None:
         raise ValueError(f"Leaving one out needs at least 2 rows, but X has {len(data)} sample(s).")
 
 
-def require_square(estimator: Any, data: Data) -> None:
+def require_sound(estimator: Any, data: Data) -> None:
+    """Refuse what would fail in the folds, where a row no longer has the user's number."""
     if get_tags(estimator).input_tags.pairwise and np.shape(data.X) != (len(data), len(data)):
         raise ValueError(f"X should be a square kernel matrix, not of shape {np.shape(data.X)}.")
+    if is_ours(estimator) and isinstance(data.X, np.ndarray) and data.X.dtype.kind == "f":
+        inputs.require_finite(data.X, "X")
+    if data.y is None or not is_ours(last_step(estimator)):
+        return
+    inputs.require_finite(y := np.asarray(data.y), "y")
+    if is_classifier(estimator) and "sample_weight" in data.fit_params:
+        weighed = np.unique(y[data.fit_params["sample_weight"] > 0])
+        if len(weighed) < 2:
+            raise ValueError(f"sample_weight leaves only the class {weighed.tolist()[0]!r}.")
 
 
 def _require_rows_of_each_class(y: Any, folds: int) -> None:

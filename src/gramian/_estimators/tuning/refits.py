@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gramian._estimators.svm import BaseSVM
-from gramian._estimators.tuning.folds import Data, Fold, last_step
+from gramian._estimators.tuning.folds import Data, Fold, is_ours, last_step
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import Answers, Reply
 from gramian.kernels import Kernel
@@ -21,7 +21,7 @@ class Refitter:
     def __init__(self, estimator: Any, resources: Resources, patience: float) -> None:
         """`patience` limits an SVM's steps, for each of its rows."""
         self.model, self._resources, self._patience = clone(estimator), resources, patience
-        self._is_ours = type(estimator).__module__.startswith("gramian.")
+        self._is_ours = is_ours(estimator)
         self._given = estimator.get_params(deep=False) if self._is_ours else {}
         if "warm_start" in self._given and _has_one_answer(estimator):
             self.model.warm_start = True
@@ -38,7 +38,7 @@ class Refitter:
         if isinstance(model, BaseSVM) and self._given.get("max_iter") == -1:
             model.max_iter = -1 if self._patience == math.inf else int(self._patience * len(data))
         model.fit(*((data.X,) if data.y is None else (data.X, data.y)), **data.fit_params)
-        if self._is_ours and not model.certificate_.converged:
+        if self._is_ours and hasattr(model, "certificate_") and not model.certificate_.converged:
             resources.workers.check(resources.deadline)
             return False
         return True

@@ -25,6 +25,8 @@ from gramian._types import Floats, Indices
 # Each pair of classes is a problem of its own here. With more pairs than this for each fold that
 # shares the work, a fit's batches of pairs are faster.
 MAX_PAIRS_PER_FOLD = 10
+# With more training rows than this, a fit's nested subproblems save more than sharing does.
+MAX_ROWS = 16_000
 # Where a fit would go on to the exact optimum, the tolerance is this much tighter.
 POLISH = 1e-3
 
@@ -66,7 +68,7 @@ class SharedSVM:
         points, labels, given = self._checked(data, used)
         counts = [np.bincount(used.searchsorted(f.train), minlength=len(used)) for f in folds]
         weights = given * np.array(counts)
-        if not weights.any(axis=1).all():
+        if not weights.any(axis=1).all() or max(len(fold.train) for fold in folds) > MAX_ROWS:
             raise Unshareable
         trainer = self._trainer(points, labels, weights[0])
         if self._classes is not None:

@@ -1,0 +1,16 @@
+import pytest
+
+from gramian._estimators.tuning.refits import Refitter
+
+
+@pytest.fixture
+def refits(monkeypatch):
+    """The rows of each ordinary fit, which shared work is there to avoid."""
+    sizes, fit = [], Refitter.fit
+
+    def counted(self, data):
+        sizes.append(len(data))
+        return fit(self, data)
+
+    monkeypatch.setattr(Refitter, "fit", counted)
+    return sizes

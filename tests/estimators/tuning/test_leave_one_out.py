@@ -1,0 +1,125 @@
+"""Leave-one-out equals a fit without each row."""
+
+import numpy as np
+import pytest
+from sklearn import kernel_ridge, metrics, svm
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gramian import SVC, SVR, KernelRidge, KernelSearchCV, Lasso, NuSVC, leave_one_out
+from gramian._training.lockstep import Lockstep
+from tests.estimators.tuning.problems import classes, curve, weights
+
+
+def by_refits(model, X, y, method="predict", sample_weight=None):
+    def without(row):
+        params = {} if sample_weight is None else {"sample_weight": np.delete(sample_weight, row)}
+        fitted = clone(model).fit(np.delete(X, row, 0), np.delete(y, row, 0), **params)
+        return getattr(fitted, method)(X[[row]])[0]
+
+    return np.array([without(row) for row in range(len(y))])
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(
+    "options", [{"C": 0.01}, {"C": 0.2}, {"C": 30}, {"C": 1, "class_weight": "balanced"}]
+)
+def test_a_classifier_agrees_with_scikit_learn(options, count, refits):
+    X, y = classes(40, count)
+    for method in ("predict", "decision_function"):
+        expected = by_refits(svm.SVC(gamma=0.4, tol=1e-9, **options), X, y, method)
+        found = leave_one_out(SVC(gamma=0.4, **options), X, y, method=method)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert not refits
+
+
+def test_only_unsettled_support_vectors_are_refitted(monkeypatch):
+    (X, y), counts, branch = classes(300), [], Lockstep.branch
+    monkeypatch.setattr(Lockstep, "branch", lambda s, n: counts.append(n) or branch(s, n))
+    model = SVC(gamma=0.4).fit(X, y)
+    leave_one_out(model, X, y)
+    assert 0 < sum(counts) <= len(model.support_) - np.sum(model.predict(X) != y)
+
+
+@pytest.mark.parametrize(
+    ("model", "peer"),
+    [
+        (SVR(gamma=0.4, C=3), svm.SVR(gamma=0.4, C=3, tol=1e-9)),
+        (KernelRidge(0.1, kernel="rbf"), kernel_ridge.KernelRidge(0.1, kernel="rbf")),
+        (KernelRidge(0.1, kernel="rbf", fit_intercept=True), None),
+    ],
+)
+def test_a_weighted_regressor_needs_no_refits(model, peer, refits):
+    (X, y), own = curve(30), weights(30)
+    found = leave_one_out(model, X, y, sample_weight=own)
+    np.testing.assert_allclose(found, by_refits(peer or model, X, y, sample_weight=own), atol=1e-4)
+    assert not refits
+
+
+def test_ridge_takes_several_targets_and_a_precomputed_kernel(refits):
+    X, y = curve(25)
+    Y, alphas = np.c_[y, X[:, 2] ** 2], [0.1, 2]
+    found = leave_one_out(KernelRidge(alphas, kernel="precomputed"), X @ X.T, Y)
+    np.testing.assert_allclose(found, by_refits(kernel_ridge.KernelRidge(np.array(alphas)), X, Y))
+    assert not refits
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "data"),
+    [
+        (SVR(), "predict", curve),
+        (NuSVC(nu=0.4, gamma=1), "decision_function", classes),
+        (make_pipeline(StandardScaler(), SVR(gamma=1)), "predict", curve),
+        (Lasso(0.05, tol=1e-12), "predict", curve),
+    ],
+)
+def test_what_depends_on_the_rows_is_refitted_for_each(model, method, data, refits):
+    X, y = data(20)
+    found = leave_one_out(model, X, y, method=method)
+    np.testing.assert_allclose(found, by_refits(model, X, y, method), atol=1e-5)
+    assert refits == [19] * 20
+
+
+def test_a_class_of_one_row_is_never_predicted_for_it():
+    X, y = classes(15)
+    y[0] = 7
+    assert leave_one_out(SVC(gamma=1), X, y).tolist() == by_refits(SVC(gamma=1), X, y).tolist()
+    with pytest.raises(ValueError, match="only one row"):
+        leave_one_out(SVC(gamma=1), X, y, method="decision_function")
+
+
+def test_bad_input_is_named():
+    X, y = curve(10)
+    with pytest.raises(ValueError, match="method must be one of"):
+        leave_one_out(SVR(), X, y, method="predict_proba")
+    with pytest.raises(ValueError, match="at least 2 rows"):
+        leave_one_out(SVR(), X[:1], y[:1])
+    X[4, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4"):
+        leave_one_out(SVR(), X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "data", "scoring", "metric", "method"),
+    [
+        (KernelRidge(kernel="rbf"), {"alpha": [1, 0.01]}, curve, None, metrics.r2_score, "predict"),
+        (SVC(gamma=1), {"C": [9, 0.5]}, classes, None, metrics.accuracy_score, "predict"),
+        (
+            SVC(gamma=1),
+            {"C": [9, 1]},
+            classes,
+            "roc_auc",
+            metrics.roc_auc_score,
+            "decision_function",
+        ),
+        (SVC(), {"C": [9, 0.5]}, classes, "f1", metrics.f1_score, "predict"),
+    ],
+)
+def test_a_search_scores_all_rows_together(model, grid, data, scoring, metric, method):
+    X, y = data(24)
+    results = KernelSearchCV(model, grid, cv="loo", scoring=scoring).fit(X, y).cv_results_
+    for params, score in zip(results["params"], results["mean_test_score"], strict=True):
+        assert score == pytest.approx(
+            metric(y, by_refits(model.set_params(**params), X, y, method))
+        )
