@@ -86,6 +86,12 @@ def test_the_accuracy_follows_the_targets_spread(scale, offset):
     np.testing.assert_allclose(found, wanted, atol=1e-3 * target.std(), rtol=0)
 
 
+@pytest.mark.parametrize("scale", [1e-50, 1e50])
+def test_only_the_ratio_of_alpha_to_the_weights_matters(scale):
+    found = iterative(0.1 * scale).fit(X, y, scale * WEIGHTS).predict(X)
+    np.testing.assert_allclose(found, iterative(0.1).fit(X, y, WEIGHTS).predict(X), atol=2e-3)
+
+
 def test_an_alpha_under_float32s_rounding_is_solved_in_float64():
     model = iterative(1e-7, kernel=Gaussian(0.3)).fit(X[:, :2], y)
     assert worst_residual(model, gaussian(X[:, :2], X[:, :2]), y) < 1e-3
@@ -175,6 +181,14 @@ def test_a_factorisation_gives_way_to_the_deadline():
 def test_an_overflowing_kernel_is_named():
     with pytest.raises(ValueError, match="overflows"):
         iterative(kernel="poly", gamma=1e200).fit(X, y)
+    with pytest.raises(ValueError, match="overflows"):
+        iterative().fit(X, 1e200 * y)
+
+
+def test_a_kernel_of_low_rank_and_wide_range_is_not_taken_for_indefinite():
+    model = iterative(0.1, kernel="poly", fit_intercept=True).fit(10 * X[:, :4], y)
+    assert model.certificate_.dual is not None
+    assert model.n_iter_ < 20
 
 
 def test_a_warm_start_resumes_a_loaded_model_with_more_rows(tmp_path):

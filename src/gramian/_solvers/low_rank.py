@@ -112,12 +112,14 @@ class LowRank:
         seed: int,
         deadline: float = math.inf,
     ) -> None:
+        # Only their ratio matters, and the factor must stay within float32's range.
+        weights, alpha = weights / weights.max(), alpha / weights.max()
         self._workers, self._roots = gram.workers, np.sqrt(weights)
         diagonal, random = np.abs(weights * gram.diagonal()), np.random.default_rng(seed)
         factor, steps = pivoted_cholesky(gram, rank, random, deadline, self._roots, alpha)
         self.pivots, remainder = steps.pivots, steps.remainder
-        #: Whether a pivot proved K indefinite.
-        self.is_indefinite = bool((remainder < -math.sqrt(gram.rounding) * diagonal.max()).any())
+        #: Whether the diagonal fell further below zero than small pivots can magnify rounding.
+        self.is_indefinite = bool((remainder < -(gram.rounding**0.25) * diagonal.max()).any())
         if self.is_indefinite:
             # Elimination has magnified the factor, which then only harms.
             factor, remainder = np.empty((0, len(gram)), gram.dtype), diagonal

@@ -190,6 +190,7 @@ class _Restricted(System):
             features -= self._mean.astype(features.dtype)
             features *= np.sqrt(self._factors[part]).astype(features.dtype)
             add_outer(matrix, features, cross.workers, deadline)
+            del features
         trace = matrix.trace() + self._mass * np.square(self._mean).sum()
         matrix[np.diag_indices(size)] += max(self._alpha, JITTERS[0] * trace) or 1.0
         return Cholesky(matrix, cross.workers, deadline)

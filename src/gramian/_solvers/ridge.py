@@ -122,7 +122,7 @@ def for_each_alpha(
         side_by_side([part.history for part in parts]),
         max(part.outcome for part in parts),
     )
-    require_finite(solution.coefficients, solution.intercepts)
+    require_finite(solution.coefficients, np.array(solution.history[-1].primal))
     return solution
 
 

@@ -18,6 +18,8 @@ FEW_ROWS = 1500
 USUAL_PASSES = 80
 # What a target adds to the cost of each kernel value in a pass.
 COST_PER_TARGET = 4
+# A limit above this share of the machine's memory is no reason to use more.
+MOST_OF_MEMORY = 0.75
 NO_LIMITS = Limits()
 
 
@@ -38,7 +40,8 @@ def solve_ridge(
     An ill-conditioned system shows itself by the passes it takes. So "auto" iterates for as long
     as a factorisation would take, and then factorises if the matrix fits.
     """
-    rows, room = len(gram), machine_memory() / 4 if room is None else room
+    rows, memory = len(gram), machine_memory()
+    room = memory / 4 if room is None else min(room, MOST_OF_MEMORY * memory)
     may_factorise = solver == "auto" and 8 * rows**2 <= room
 
     def solve(part: Ridge, guess: Floats | None) -> RidgeSolution:
