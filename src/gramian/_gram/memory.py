@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gramian._arrays import fresh
+
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # A lease leaves the rest to the subproblems under it, whose short rows are read far more often.
 LARGEST_SHARE = 0.7
@@ -51,7 +53,7 @@ class Memory:
         if not getattr(self._thread, "leases", 0):
             self._thread.leases = 0
             if len(getattr(self._thread, "free", ())) < size:
-                self._thread.free = np.empty(size, np.uint8)
+                self._thread.free = fresh((size,), np.uint8)
         free = self._thread.free
         granted = min(wanted + 63, int(LARGEST_SHARE * len(free))) // 64 * 64
         self._thread.free = free[granted:]

@@ -108,7 +108,8 @@ class Workers:
     ) -> None:
         """As `split`, for a task that is one native call: idle threads join it as its crew."""
         crew = self._muster(int(work / LEAST_WORK_TO_SHARE))
-        parts = math.ceil(work / (1 + len(crew)) / MOST_WORK_PER_TASK)
+        hands = 1 + len(crew)
+        parts = min(math.ceil(work / hands / MOST_WORK_PER_TASK), count // hands)
         for part in _slices(count, parts):
             self.check(deadline)
             task(part, crew)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gramian._arrays import float_rows
 from gramian._expansion import Expansion
 from gramian._gram.bands import Bands
 from gramian._gram.gram import Gram, StoredGram
@@ -98,7 +99,7 @@ def train(
     counts = np.bincount(labels[support], minlength=labels.max() + 1)
     expansion = Expansion(
         kernel,
-        np.empty((0, 0)) if kernel is None else X[kept[support]].astype(float, copy=False),
+        np.empty((0, 0)) if kernel is None else float_rows(X, kept[support]),
         np.ascontiguousarray(table[:, support]),
         intercepts,
         exact=results.float32_error() > FLOAT32_SHARE * settings.tol,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gramian._arrays import fresh
 from gramian._native import native
 from gramian._native.loops import Table
 from gramian._types import Floats, Matrix
@@ -25,7 +26,7 @@ def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> Table | None:
     if not (pays and (unit := _unit(np.asarray(sample(), float)))):
         return None
     words = -(-width // 4)
-    stored, step = np.zeros((count, 4 * words), np.uint8), max(1, CHUNK_VALUES // width)
+    stored, step = fresh((count, 4 * words), np.uint8), max(1, CHUNK_VALUES // width)
     norms = np.empty(count, np.float32)
     for rows in (slice(start, start + step) for start in range(0, count, step)):
         scaled = np.multiply(
@@ -38,6 +39,7 @@ def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> Table | None:
         ):
             return None
         stored[rows, :width], norms[rows] = whole, unit**2 * np.vecdot(whole, whole)
+    stored[:, width:] = 0
     stored ^= 128
     nothing = np.empty(0, np.int32), np.empty(0, np.int64)
     return Table(stored.view(np.float32).ravel(), *nothing, norms, words, unit)
@@ -45,7 +47,7 @@ def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> Table | None:
 
 def _unit(sample: Floats) -> float | None:
     """The smallest step between the sample's values, if bytes of that size could hold them."""
-    values = np.sort(np.append(sample, 0))
+    values = np.sort(np.append(sample.ravel()[:: 1 + sample.size // CHUNK_VALUES], 0))
     steps = np.diff(values)
     if not (values[0] >= 0 and np.isfinite(values[-1])) or np.count_nonzero(
         values

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gramian._arrays import fresh
 from gramian._native import native
 from gramian._native.loops import Table
 from gramian._types import Floats, Indices, Matrix
@@ -130,10 +131,12 @@ class Layout(Sides):
         """Rows of either side as the loops read them. Nothing is copied that needn't be."""
         count, width = points.shape
         if isinstance(points, np.ndarray):
-            if self.origin is None:
-                values = np.ascontiguousarray(points, dtype).ravel()
-            else:
-                values = np.subtract(points, self.origin, np.empty(points.shape, dtype)).ravel()
+            if self.origin is not None:
+                points = np.subtract(points, self.origin, fresh(points.shape, dtype))
+            elif points.dtype != dtype or not points.flags.c_contiguous:
+                np.copyto(converted := fresh(points.shape, dtype), points, "unsafe")
+                points = converted
+            values = points.ravel()
             features, starts = _NO_FEATURES, _NO_STARTS
             edges = np.arange(count + 1) * width
         else:
