@@ -102,11 +102,11 @@ class AutomaticSearch:
         # Of equal scores the first is chosen.
         return [self._all[point] for point in sorted(self._all, key=_plainness)]
 
-    def _rounds(self) -> list[tuple[Evaluator, Subset, configured | None]]:
+    def _rounds(self) -> list[tuple[Evaluator, Subset | None]]:
         evaluator, fewest = self._folded, FEWEST_ROWS
         if is_classifier(evaluator.estimator):
             fewest = max(fewest, ROWS_PER_CLASS * len(np.unique(evaluator.data.y)))
-        rounds: list[tuple[Evaluator, Subset, configured | None]] = [(evaluator, None)]
+        rounds: list[tuple[Evaluator, Subset | None]] = [(evaluator, None)]
         share = 1 / GROWTH
         while share * evaluator.rows() >= fewest:
             rounds.insert(
