@@ -224,7 +224,8 @@ class KernelSearchCV(GridSearchCV):
         best = None
         if callable(self.refit):
             if not (
-                isinstance(best := self.refit(table), Integral) and 0 <= best < len(evaluations)
+                isinstance(best := self.refit(table), Integral)
+                and 0 <= int(best) < len(evaluations)
             ):
                 raise ValueError(f"refit must return the index of a candidate, not {best!r}.")
         elif self.refit or not names:

@@ -47,7 +47,8 @@ class RidgeSpectrum:
         """Each row's prediction by a fit on the others."""
         inverses = 1 / (self._values[:, None] + alphas)
         diagonals = [np.einsum("ij,ij,j->i", self._vectors, self._vectors, d) for d in inverses.T]
-        return self._targets - self._solved(alphas) / (self._roots * np.transpose(diagonals))
+        errors = self._solved(alphas) / (self._roots * np.transpose(diagonals))
+        return np.asarray(self._targets - errors)
 
     def _solved(self, alphas: Floats) -> Floats:
-        return self._vectors @ (self._projected / (self._values[:, None] + alphas))
+        return np.asarray(self._vectors @ (self._projected / (self._values[:, None] + alphas)))

@@ -49,7 +49,7 @@ class Trainer:
 
     def folds(self, weights: Floats, strengths: Sequence[float]) -> Iterator[HeldOut]:
         """For each C, the models of all folds. Each has a row of `weights`, with every class."""
-        problems = list(self._problems(weights.any(axis=0)))
+        problems = list(self._problems(weights.sum(axis=0) > 0))
         chains = [self._chain(problem, weights, strengths) for problem in problems]
         for _ in strengths:
             solved = [next(chain) for chain in chains]
@@ -130,7 +130,7 @@ class Trainer:
         if not whole.has_free[0]:
             return np.ones(len(sizes), bool)
         if self.epsilon is not None or not signs_only:
-            return sizes > 0
+            return np.asarray(sizes > 0)
         # Leaving a row out never raises its margin, and by Joachims' bound lowers it by at most
         # α·‖φ(x) − φ(z)‖² for the farthest z, which is at most α·4·max k(x, x).
         margins = problem.signs * whole.values[0]

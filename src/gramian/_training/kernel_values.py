@@ -72,7 +72,9 @@ class KernelValues:
         size, stride = len(rows), _stride(len(rows))
         with self.memory.lease(self._bytes(size)) as buffer:
             aligned = buffer[-buffer.ctypes.data % CACHE_LINE :]
-            padded = aligned[: size * stride * np.dtype(self._dtype).itemsize].view(self._dtype)
+            padded: Values = aligned[: size * stride * np.dtype(self._dtype).itemsize].view(
+                self._dtype
+            )
             padded = padded.reshape(size, stride)
             padded[:, size:], block = 0, padded[:, :size]
             self.source.tiles(self._dtype).store_square(

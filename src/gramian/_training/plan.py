@@ -72,7 +72,7 @@ class _Classes:
         places = np.arange(edges[-1]) + np.repeat(self._starts[pairs.ravel()] - edges[:-1], lengths)
         slots = np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), lengths)
         outputs = pair_index(pairs[:, 0], pairs[:, 1], len(self.sizes))
-        return Job(self._rows[places], slots, edges, outputs, pieces)
+        return Job(self._rows[places], slots.astype(np.int64), edges, outputs, pieces)
 
 
 def _bands(sizes: Indices, small_classes: Indices) -> Indices:

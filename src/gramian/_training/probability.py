@@ -70,7 +70,8 @@ def class_probabilities(values: Floats, sigmoids: Floats, classes: int) -> Float
     wins[:, first, second], wins[:, second, first] = pairs, 1 - pairs
     # Adding one to every entry changes nothing where Σp = 1, and makes the matrix definite.
     system = 1 - wins * wins.transpose(0, 2, 1)
-    system[:, *np.diag_indices(classes)] += np.square(wins).sum(axis=1)
+    each = np.arange(classes)
+    system[:, each, each] += np.square(wins).sum(axis=1)
     p = np.maximum(np.linalg.solve(system, np.ones(classes)), 0)
     return np.asarray(p / p.sum(axis=1, keepdims=True))
 

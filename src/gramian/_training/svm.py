@@ -95,7 +95,7 @@ def train(
     if not (np.isfinite(table).all() and np.isfinite(intercepts).all()):
         raise ValueError(OVERFLOW)
     by_class = np.argsort(labels, kind="stable")
-    support = by_class[table.any(axis=0)[by_class]]
+    support = by_class[np.flatnonzero(table[:, by_class].any(axis=0))]
     counts = np.bincount(labels[support], minlength=labels.max() + 1)
     expansion = Expansion(
         kernel,

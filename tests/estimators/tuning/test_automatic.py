@@ -1,6 +1,7 @@
 """The search that finds its own ranges."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import svm
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -9,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gramian
 from gramian import SVC, SVR, KernelRidge, KernelSearchCV
-from gramian.kernels import Gaussian, Laplacian, Linear, Matern
+from gramian.kernels import Gaussian, Laplacian, Linear, Matern, Spectrum
 from tests.estimators.tuning.problems import classes, curve
 
 
@@ -79,6 +80,15 @@ def test_it_knows_each_estimators_parameters(model, data, names):
     search = KernelSearchCV(model, cv=2).fit(*data(70))
     assert sorted(search.best_params_) == names.split()
     assert search.best_score_ > (0.8 if data is classes else 0.4)
+
+
+def test_it_tunes_a_kernel_on_strings_and_numbers():
+    X, y = classes(40)
+    frame = pd.DataFrame({"x": X[:, 0], "word": np.where(y, "gattaca", "cacagat")})
+    model = SVC(kernel=Spectrum().on("word") + Gaussian().on("x"))
+    search = KernelSearchCV(model, cv=2).fit(frame, y)
+    assert sorted(search.best_params_) == ["C", "kernel__k2__gamma"]
+    assert search.best_score_ == 1
 
 
 def test_fixed_parameters_stay():

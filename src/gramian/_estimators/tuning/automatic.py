@@ -69,6 +69,8 @@ class AutomaticSearch:
         #: Each candidate's evaluation in the last round that it reached, and those of this round.
         self._all: dict[Point, Evaluation] = {}
         self._round: dict[Point, Evaluation] = {}
+        self._evaluator: Evaluator = self._folded
+        self._subset: Subset | None = None
 
     def run(self) -> list[Evaluation]:
         rounds, points = self._rounds(), self._first_points()

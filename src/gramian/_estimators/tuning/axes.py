@@ -23,7 +23,7 @@ from gramian._estimators.tuning.chains import strength_name
 from gramian._estimators.tuning.folds import Data
 from gramian._types import Floats, Matrix
 from gramian.kernels import Gaussian, Kernel, Linear, Polynomial, Sigmoid
-from gramian.kernels._combined import Scaled, Wrapper
+from gramian.kernels._combined import Encoded, Scaled, Wrapper
 
 SAMPLE_ROWS = 100
 # An axis reaches this many steps each way. A step is a factor of two in C or in γ.
@@ -106,9 +106,10 @@ def _tunable(
         kernel = NAMED_KERNELS[model.kernel](float(gamma), model.degree, model.coef0)
         tunes = hasattr(kernel, "gamma") and "gamma" not in fixed
         return kernel, {"gamma": (kernel, "gamma")} if tunes else {}
-    kernel, knobs = own_kernel(model), {}
+    kernel, knobs = own_kernel(model), dict[str, tuple[Kernel, str]]()
+    copy = kernel.kernel if isinstance(kernel, Encoded) else kernel
     # The copy states a Gaussian's gamma, where the user may have given sigma.
-    for (path, given), (_, part) in zip(_parts(model.kernel), _parts(kernel), strict=True):
+    for (path, given), (_, part) in zip(_parts(model.kernel), _parts(copy), strict=True):
         names = [name for name in WIDTHS if isinstance(getattr(given, name, None), Real)]
         if isinstance(given, Gaussian) and given.gamma is given.sigma is None:
             names = ["gamma"]

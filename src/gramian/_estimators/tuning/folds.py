@@ -97,7 +97,8 @@ class Fold:
         rows = np.concatenate([train, test])
         both = data.beside(_stacked(first, second), rows)
         both = replace(both, fit_params=_by_step(estimator, both)[1])
-        return cls(both, *np.split(np.arange(len(rows)), [len(train)]), head, (data, rows))
+        places = np.arange(len(rows))
+        return cls(both, places[: len(train)], places[len(train) :], head, (data, rows))
 
 
 def is_ours(estimator: Any) -> bool:
@@ -145,8 +146,9 @@ def require_sound(estimator: Any, data: Data) -> None:
         raise ValueError(f"X should be a square kernel matrix, not of shape {np.shape(data.X)}.")
     if is_ours(estimator) and isinstance(data.X, np.ndarray) and data.X.dtype.kind == "f":
         inputs.require_finite(data.X, "X")
-    if data.y is None or not is_ours(last_step(estimator)):
+    if not (is_ours(model := last_step(estimator)) and get_tags(model).target_tags.required):
         return
+    inputs.require_target(model, data.y)
     inputs.require_finite(y := np.asarray(data.y), "y")
     if is_classifier(estimator) and "sample_weight" in data.fit_params:
         weighed = np.unique(y[data.fit_params["sample_weight"] > 0])

@@ -76,9 +76,10 @@ def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
         given = {at: own[name] for at, own in enumerate(candidates) if name in own}
         numeric = all(isinstance(value, Real | np.bool_) for value in given.values())
         dtype = np.array(list(given.values())).dtype if numeric else object
-        columns[f"param_{name}"] = column = np.ma.masked_all(len(candidates), dtype)
+        column = np.zeros(len(candidates), dtype)
         for at, value in given.items():
             column[at] = value
+        columns[f"param_{name}"] = np.ma.array(column, mask=[name not in c for c in candidates])
     return columns
 
 
