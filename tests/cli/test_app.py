@@ -225,7 +225,9 @@ def test_a_feature_index_of_two_billion_trains_saves_and_predicts(run, flags):
 def test_a_kernel_with_a_setting_for_each_feature_ignores_unseen_ones(run, kernel):
     run(f"train values -C 1 --kernel '{kernel}' -o m")
     Path("new").write_text("0 1:5 2000000000:2\n")
-    assert float(run("predict m new")[0].split()[1]) == pytest.approx(load("m").predict([[5, 0, 0]]))
+    assert float(run("predict m new")[0].split()[1]) == pytest.approx(
+        load("m").predict([[5, 0, 0]])
+    )
 
 
 def test_a_test_file_is_read_with_the_training_files_base(run):
