@@ -99,7 +99,7 @@ def train(
     ] = None,
 ) -> None:
     """Fit a model. It is tuned unless its strength (-C, --nu or --alpha) is given."""
-    from gramian._cli import training
+    from gramian._cli.train import command
 
     parameters = {
         "C": C,
@@ -115,7 +115,7 @@ def train(
     }
     columns = Columns(target, weight, group, time, ignore or (), categorical or (), text or ())
     run = context.obj, data, test, output, report, json, seed
-    training.train(Request(*run, model, kernel, parameters, columns, scale, cv, metric))
+    command.train(Request(*run, model, kernel, parameters, columns, scale, cv, metric))
 
 
 @app.command()

@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from gramian._cli import targets
+from gramian._cli.options import Task
+from gramian._tables import roles
+from gramian._tables.table import Table
 from gramian._types import Floats, Indices
 
 
@@ -34,3 +38,15 @@ class Sample:
         columns = self.y, self.weights, self.groups, self.times
         taken: list[Any] = [None if column is None else column[rows] for column in columns]
         return type(self)(self.inputs[rows] if self.is_matrix else self.inputs.take(rows), *taken)
+
+
+def table_sample(
+    table: Table,
+    target: str | None,
+    weight: str | None,
+    task: Task,
+    classes: NDArray[Any] | None = None,
+) -> Sample:
+    """Every row must have its target. `classes` are those of the training data."""
+    y = targets.table_target(table, target, task, classes) if target else None
+    return Sample(table, y, roles.read_weights(table, weight) if weight else None)

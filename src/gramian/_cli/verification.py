@@ -9,8 +9,7 @@ from gramian import duality
 from gramian._cli import files, sources, summary, targets
 from gramian._cli.models import task_of
 from gramian._cli.options import Task
-from gramian._cli.problem import table_sample
-from gramian._cli.sample import Sample
+from gramian._cli.sample import Sample, table_sample
 from gramian._formats.compression import name_of
 from gramian._storage.predictor import Predictor
 from gramian._tables import roles

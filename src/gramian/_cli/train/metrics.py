@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from gramian._cli.held_out import HeldOut
 from gramian._cli.options import Task
+from gramian._cli.train.held_out import HeldOut
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from gramian._cli import summary
-from gramian._cli.fitting import Fitted
-from gramian._cli.held_out import HeldOut
 from gramian._cli.options import Request, Task
-from gramian._cli.plan import Plan
 from gramian._cli.report import Outcome, Run, Search, write_report
+from gramian._cli.train.fitting import Fitted
+from gramian._cli.train.held_out import HeldOut
+from gramian._cli.train.plan import Plan
 from gramian._formats.compression import name_of
 
 #: The page has sections of its own for these.

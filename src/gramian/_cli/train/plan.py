@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from gramian._cli.folds import Folds, checked_cv, make_folds
-from gramian._cli.kernel_choice import KernelChoice
-from gramian._cli.metrics import choose_metric
 from gramian._cli.models import given_parameters
 from gramian._cli.options import Request, Task
-from gramian._cli.problem import Problem, read_problem
-from gramian._cli.recipe import Recipe
 from gramian._cli.terminal import tell
+from gramian._cli.train.folds import Folds, checked_cv, make_folds
+from gramian._cli.train.kernel_choice import KernelChoice
+from gramian._cli.train.metrics import choose_metric
+from gramian._cli.train.problem import Problem, read_problem
+from gramian._cli.train.recipe import Recipe
 from gramian._tables.named import sequence_columns
 
 # scikit-learn's 0.5 would call half of the training rows outliers.

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian import KernelClassifier
-from gramian._cli.kernel_choice import KernelChoice
 from gramian._cli.models import Family
 from gramian._cli.options import Request, Task
-from gramian._cli.problem import Problem
 from gramian._cli.sample import Sample
+from gramian._cli.train.kernel_choice import KernelChoice
+from gramian._cli.train.problem import Problem
 from gramian._storage.predictor import Predictor
 from gramian._tables.encoding import Encoding
 from gramian._tables.named import on_features

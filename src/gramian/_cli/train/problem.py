@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gramian._cli import files, sources, targets
 from gramian._cli.models import Family, choose_family
 from gramian._cli.options import Model, Request, Task
-from gramian._cli.sample import Sample
+from gramian._cli.sample import Sample, table_sample
 from gramian._cli.terminal import warn
 from gramian._formats.compression import name_of
 from gramian._formats.dataset import Dataset
@@ -126,18 +126,6 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     test = roles.with_target(test, predicted) if predicted else test
     weight = weight if weight and test.has(weight) else None
     return replace(problem, test=table_sample(test, predicted, weight, task, problem.classes))
-
-
-def table_sample(
-    table: Table,
-    target: str | None,
-    weight: str | None,
-    task: Task,
-    classes: NDArray[Any] | None = None,
-) -> Sample:
-    """Every row must have its target. `classes` are those of the training data."""
-    y = targets.table_target(table, target, task, classes) if target else None
-    return Sample(table, y, roles.read_weights(table, weight) if weight else None)
 
 
 def _no_target(table: Table) -> ValueError:

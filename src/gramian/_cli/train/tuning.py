@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
 from gramian import KernelSearchCV
-from gramian._cli.folds import LOO, Folds
-from gramian._cli.metrics import METRICS
 from gramian._cli.models import flag
 from gramian._cli.options import Task
-from gramian._cli.progress import time_left_bar
-from gramian._cli.recipe import Recipe
 from gramian._cli.sample import Sample
+from gramian._cli.train.folds import LOO, Folds
+from gramian._cli.train.metrics import METRICS
+from gramian._cli.train.progress import time_left_bar
+from gramian._cli.train.recipe import Recipe
 from gramian._types import Indices, Matrix
 from gramian.kernels._expression import kernel_text
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gramian import load
-from gramian._cli import progress
+from gramian._cli.train import progress
 from gramian._tables.scaling import Scaling
 
 RNG = np.random.default_rng(0)

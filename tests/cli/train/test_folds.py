@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gramian._cli.folds import make_folds
 from gramian._cli.options import Task
 from gramian._cli.sample import Sample
+from gramian._cli.train.folds import make_folds
 
 ROWS = np.zeros((60, 1))
 LABELS = np.repeat(["a", "b"], [45, 15])

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gramian._cli import description, files, fitting, metrics, summary
-from gramian._cli.fitting import Fitted
-from gramian._cli.folds import LOO
-from gramian._cli.held_out import HeldOut
+from gramian._cli import description, files, summary
 from gramian._cli.options import Request, Task
-from gramian._cli.plan import Plan, make_plan
-from gramian._cli.problem import Problem
 from gramian._cli.terminal import tell, told_warnings, warn
+from gramian._cli.train import fitting, metrics
+from gramian._cli.train.fitting import Fitted
+from gramian._cli.train.folds import LOO
+from gramian._cli.train.held_out import HeldOut
+from gramian._cli.train.plan import Plan, make_plan
+from gramian._cli.train.problem import Problem
 from gramian._storage.files import save
 from gramian._storage.predictor import Predictor
 
@@ -39,7 +40,7 @@ def train(request: Request) -> None:
     results = _results(plan, fitted, tested)
     print(summary.as_json(results) if request.json else summary.as_text(results))
     if request.report:
-        from gramian._cli import reporting
+        from gramian._cli.train import reporting
 
         reporting.write(request, plan, fitted, tested, results, notices)
 

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian import leave_one_out
-from gramian._cli.folds import Folds
-from gramian._cli.held_out import HeldOut, by_class
 from gramian._cli.options import Model, Task
-from gramian._cli.progress import Deadline, time_left_bar
-from gramian._cli.recipe import Recipe
 from gramian._cli.sample import Sample
 from gramian._cli.terminal import warn
+from gramian._cli.train.folds import Folds
+from gramian._cli.train.held_out import HeldOut, by_class
+from gramian._cli.train.progress import Deadline, time_left_bar
+from gramian._cli.train.recipe import Recipe
 
 
 def out_of_fold(
