@@ -85,7 +85,7 @@ def _score_lines(title: str, results: dict[str, Any]) -> dict[str, str]:
     if "folds" in results:
         texts["Search" if results["candidates"] > 1 else "Folds"] = _method(results)
     if scores := _scores(results):
-        texts[title] = ", ".join(f"{_words(name)} {text}" for name, text in scores.items())
+        texts[title] = ", ".join(f"{words(name)} {text}" for name, text in scores.items())
     if recalls := results.get("recall"):
         shown = (
             list(recalls) if len(recalls) <= MAX_ITEMS_SHOWN else sorted(recalls, key=recalls.get)
@@ -96,7 +96,7 @@ def _score_lines(title: str, results: dict[str, Any]) -> dict[str, str]:
 
 def _method(cv: dict[str, Any]) -> str:
     folds = f"{cv['folds']} folds" if isinstance(cv["folds"], int) else "leave-one-out"
-    choice = f"{cv['candidates']:,} candidates by {_words(cv['metric'])}, " * (cv["candidates"] > 1)
+    choice = f"{cv['candidates']:,} candidates by {words(cv['metric'])}, " * (cv["candidates"] > 1)
     return f"{choice}{folds}, {cv['seconds']:.1f} s"
 
 
@@ -124,7 +124,7 @@ def _text(name: str, value: Any) -> str:
     match value:
         case dict() if name == "parameters":
             given = {k: v for k, v in value.items() if v is not None and v is not False}
-            return ", ".join(f"{_words(k)} {_text(k, v)}" for k, v in given.items())
+            return ", ".join(f"{words(k)} {_text(k, v)}" for k, v in given.items())
         case dict() if name == "largest_coefficients":
             return listing([f"{feature}: {size:g}" for feature, size in value.items()])
         case list():
@@ -142,9 +142,9 @@ def _text(name: str, value: Any) -> str:
     return str(value)
 
 
-def _words(name: str) -> str:
+def words(name: str) -> str:
     return LABELS.get(name, name.replace("_", " "))
 
 
 def _title(name: str) -> str:
-    return _words(name)[0].upper() + _words(name)[1:]
+    return words(name)[0].upper() + words(name)[1:]

@@ -9,6 +9,7 @@ from gramian._cli.options import Request, Task
 from gramian._cli.report import Outcome, Run, Search, write_report
 from gramian._cli.train.fitting import Fitted
 from gramian._cli.train.held_out import HeldOut
+from gramian._cli.train.metrics import METRICS
 from gramian._cli.train.plan import Plan
 from gramian._formats.compression import name_of
 
@@ -26,9 +27,6 @@ def write(
 ) -> None:
     assert request.report is not None
     problem, predictor = plan.problem, fitted.predictor
-    search = None
-    if tuned := fitted.tuned:
-        search = Search(str(plan.metric), tuned.search.cv_results_, tuned.search.best_index_)
     run = Run(
         title=": ".join(filter(None, (Path(name_of(request.data)).name, predictor._target))),
         command=["gramian", *request.arguments],
@@ -38,10 +36,20 @@ def write(
         scores=summary.score_table(results),
         columns=summary.column_table(problem.account) if problem.account else (),
         notices=notices,
-        search=search,
+        search=_search(plan, fitted),
         outcome=_outcome(plan, fitted, tested),
     )
     write_report(request.report, run)
+
+
+def _search(plan: Plan, fitted: Fitted) -> Search | None:
+    if fitted.tuned is None or plan.metric is None:
+        return None
+    search, scaling = fitted.tuned.search, fitted.predictor._target_scaling
+    # The search ranks errors by their negative, in units of the standardised target.
+    is_error = METRICS[plan.metric].scorer.startswith("neg_")
+    factor = -float(scaling.divisors[0]) if scaling and is_error else 1.0
+    return Search(summary.words(plan.metric), search.cv_results_, search.best_index_, factor)
 
 
 def _outcome(plan: Plan, fitted: Fitted, tested: HeldOut | None) -> Outcome:
