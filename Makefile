@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 NATIVE := $(wildcard native/*)
 
-.PHONY: demo test lint bench sanitize sanitized-tests clean
+.PHONY: demo test lint docs bench sanitize sanitized-tests clean
 
 demo: $(VENV)/built
 	$(BIN)/gramian train example:digits -C 10 -o digits.gramian
@@ -17,9 +17,12 @@ test: $(VENV)/with-test
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) tests/native/arm/*pp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/with-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/site
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import report, topics, trial
 from benchmarks.results import Results
 from benchmarks.workloads import GROUPS, WORKLOADS
+from gramian._native import ISA
 
 ROOT = Path(__file__).resolve().parents[1]
 TOPICS = [module.name for module in pkgutil.iter_modules(topics.__path__)]
@@ -43,7 +44,8 @@ def _measure(name: str, options: argparse.Namespace, results: Results) -> None:
         results.keep_comparisons(name, topic.measure(options.data))
         return
     data = WORKLOADS[name].data(options.data)
-    for solver in options.solver or trial.MODULES:
+    narrow = [trial.NARROW] * (ISA == "avx512" and name in GROUPS["workloads"])
+    for solver in options.solver or [trial.OURS, *narrow, *trial.PEERS]:
         results.measure(name, solver, data, options.limit)
         print(name, solver, results.get(name, solver), file=sys.stderr)
 

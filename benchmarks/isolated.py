@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.comparison import Comparison
 from benchmarks.trial import _memory_mb
 from benchmarks.workloads import Split
+
+MB_PER_GB = 1e9 / 2**20
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,17 @@ def _measure(model: Any, data: Split) -> Fit:
     seconds, peak = time.perf_counter() - start, _memory_mb("VmHWM")
     predictions = model.predict(data.X_test)
     return Fit(seconds, peak - resting, peak, predictions, getattr(model, "certificate_", None))
+
+
+def beside(work: str, peer: str, ours: Fit, theirs: Fit, note: str) -> list[Comparison]:
+    return [
+        Comparison(work, peer, ours.seconds, theirs.seconds, note=note),
+        Comparison(f"{work}: peak memory", peer, ours.peak_mb, theirs.peak_mb, "MB"),
+    ]
+
+
+def under(work: str, fit: Fit, gigabytes: float, *notes: str) -> Comparison:
+    """The peak of the whole process, with its data, beside a limit."""
+    note = "; ".join([*notes, f"{fit.certificate.steps} steps", str(fit.certificate)])
+    limit = gigabytes * MB_PER_GB
+    return Comparison(f"{work}: peak memory", "the limit", fit.total_mb, limit, "MB", note)

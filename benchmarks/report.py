@@ -8,20 +8,20 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from benchmarks.comparison import Comparison
 from benchmarks.results import Result, Results
-from benchmarks.trial import MODULES
+from benchmarks.trial import MODULES, NARROW, OURS, PEERS
 from benchmarks.workloads import GROUPS
 
-OURS, *PEERS = MODULES
 # An answer is flagged if its dual objective falls short of Gramian's by this share.
 WRONG_OBJECTIVE = 1e-3
 COLOURS = {"gramian": "#1b6ca8", "intelex": "#e0a030", "scikit-learn": "#9a9a9a"}
 START, END = "<!-- make bench: start -->", "<!-- make bench: end -->"
 
 
-def speedups(results: Results, name: str) -> tuple[float, float | None] | None:
+def speedups(results: Results, name: str, solver: str = OURS) -> tuple[float, float | None] | None:
     """How many times faster Gramian fits and predicts than whichever peer is faster at each."""
-    ours = results.get(name, OURS)
+    ours = results.get(name, solver)
     peers = [result for peer in PEERS if (result := results.get(name, peer))]
     if not (ours and ours.finished and peers):
         return None
@@ -35,17 +35,10 @@ def tables(results: Results, topics: Iterable[str]) -> str:
         if measured := [name for name in names if any(results.get(name, s) for s in MODULES)]:
             parts += [f"### {group.capitalize()}", *_summary(results, measured)]
             parts.append(_table(_COLUMNS, [row for n in measured for row in _rows(results, n)]))
-    rows = [
-        (c.work, c.peer, f"{c.ours:.3g} {c.unit}", f"{c.theirs:.3g} {c.unit}")
-        + (f"{c.theirs / c.ours:.1f}×", c.note)
-        for topic in topics
-        for c in results.comparisons(topic)
-    ]
-    if rows:
-        parts += [
-            "### Other work",
-            _table(("Work", "Against", "Gramian", "Other", "Ratio", ""), rows),
-        ]
+    for topic in topics:
+        if comparisons := results.comparisons(topic):
+            table = _table(_COMPARISON_COLUMNS, map(_comparison_row, comparisons))
+            parts += [f"### `{topic}`", table]
     return "\n\n".join(parts)
 
 
@@ -83,8 +76,20 @@ _COLUMNS = (
 )
 
 
+_COMPARISON_COLUMNS = "Work", "Against", "Gramian", "Other", "Other ÷ Gramian", "Note"
+
+
+def _comparison_row(row: Comparison) -> Sequence[str]:
+    figures = (f"{_rounded(figure)} {row.unit}".strip() for figure in (row.ours, row.theirs))
+    return row.work, row.peer, *figures, f"{_rounded(row.theirs / row.ours)}×", row.note
+
+
+def _rounded(figure: float) -> str:
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
 def _rows(results: Results, name: str) -> Iterable[Sequence[str]]:
-    ours, lead = results.get(name, OURS), speedups(results, name)
+    ours = results.get(name, OURS)
     for solver in MODULES:
         if not (result := results.get(name, solver)):
             continue
@@ -96,7 +101,7 @@ def _rows(results: Results, name: str) -> Iterable[Sequence[str]]:
                 cells += [f"{answers[0]:+.0e}", f"{answers[1]:.2%}"]
             if ours and ours.finished and _falls_short(result, ours):
                 cells[1] += " (**wrong answer**)"
-        if solver == OURS and lead:
+        if solver not in PEERS and (lead := speedups(results, name, solver)):
             cells[2] += f" (**{lead[0]:.1f}×**)"
             cells[3] += f" ({lead[1]:.1f}×)" if lead[1] else ""
         yield cells + [""] * (len(_COLUMNS) - len(cells))
@@ -119,6 +124,8 @@ def _summary(results: Results, names: list[str]) -> list[str]:
         for what, column in (("Fit:", 0), ("Predict:", 1))
         if (ratios := [lead[column] for lead in leads if lead[column]])
     ]
+    if narrow := [lead[0] for name in names if (lead := speedups(results, name, NARROW))]:
+        sentences.append(f"Fit with AVX2 alone: {statistics.geometric_mean(narrow):.1f}×.")
     return [" ".join(sentences)] if sentences else []
 
 
@@ -133,7 +140,8 @@ def _machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = len(os.sched_getaffinity(0))
     packages = ", ".join(map(_versioned, ("numpy", "scikit-learn", "scikit-learn-intelex")))
-    return f"Measured on {cores} cores of {model[1] if model else 'a processor'} ({ISA}), with {packages}."
+    processor = model[1] if model else "a processor"
+    return f"Measured on {cores} cores of {processor} ({ISA}), with {packages}."
 
 
 def _versioned(package: str) -> str:

@@ -18,7 +18,10 @@ from scipy import sparse
 
 from benchmarks.workloads import Split
 
-MODULES = {"gramian": "gramian", "scikit-learn": "sklearn.svm", "intelex": "sklearnex.svm"}
+OURS, NARROW, PEERS = "gramian", "gramian-avx2", ("scikit-learn", "intelex")
+MODULES = dict(
+    zip((OURS, NARROW, *PEERS), ("gramian", "gramian", "sklearn.svm", "sklearnex.svm"), strict=True)
+)
 PEER_CACHE_MB = 2000
 # These pin OpenBLAS to older, slower kernels.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -45,7 +48,8 @@ def run(
         file = Path(folder, "trial.pickle")
         file.write_bytes(pickle.dumps((solver, estimator, params, data, limit), protocol=5))
         command = [sys.executable, "-c", "from benchmarks.trial import serve; serve()", file]
-        child = subprocess.run(command, env=environment(), check=False)
+        isa = {"GRAMIAN_ISA": "avx2"} if solver == NARROW else {}
+        child = subprocess.run(command, env=environment() | isa, check=False)
         if child.returncode == -signal.SIGALRM:
             raise TimeoutError
         child.check_returncode()
@@ -61,7 +65,7 @@ def serve() -> None:
     file = Path(sys.argv[1])
     solver, estimator, params, data, limit = pickle.loads(file.read_bytes())
     kind = getattr(importlib.import_module(MODULES[solver]), estimator, None)
-    if solver != "gramian":
+    if solver in PEERS:
         warnings.simplefilter("ignore")
         params = {"cache_size": PEER_CACHE_MB} | params
     if solver == "intelex":

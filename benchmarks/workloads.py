@@ -72,6 +72,14 @@ def covtype(folder: Path) -> Split:
     return shuffled(X, (arrays["y"] == 2).astype(int), 50_000, 10_000)
 
 
+def large_covtype(folder: Path, rows: int) -> Split:
+    """Class 2 against the rest as ±1, with the same 20,000 test rows at every size."""
+    arrays = np.load(folder / "covtype.npz")
+    X = preprocessing.minmax_scale(arrays["X"].astype(float))
+    split = shuffled(X, np.where(arrays["y"] == 2, 1.0, -1.0), 500_000, 20_000)
+    return Split(split.X[:rows], split.y[:rows], split.X_test, split.y_test)
+
+
 def small_covtype(folder: Path) -> Split:
     whole = covtype(folder)
     return replace(whole, X=whole.X[:6_000], y=whole.y[:6_000])

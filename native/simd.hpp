@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -103,6 +104,16 @@ inline Vec<double> smaller(Vec<double> a, Vec<double> b) { return GRAMIAN_X86(mi
 template <class T>
 inline Vec<T> absolute(Vec<T> x) {
   return (Vec<T>)((BitVec<T>)x & (~Bits<T>{} >> 1));
+}
+
+// a * b + c, rounded as the same expression is for vectors.
+template <class T>
+inline T multiply_add(T a, T b, T c) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+  return std::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
 }
 
 // Combines the lanes in a tree, which takes far fewer steps in a row than a loop over them.

@@ -10,15 +10,18 @@
 
 namespace gramian {
 
+// Below this density, most strips would be nearly all zeros.
+template <class T>
+bool is_very_sparse(const Table<T>& table) {
+  return table.starts[table.rows] < 0.02 * table.rows * table.width;
+}
+
 template <class T>
 class SparsePanels {
  public:
   // Postings serve only dot products, to which a zero adds nothing.
   SparsePanels(const Table<T>& table, bool dots_only)
-      : table_(table),
-        posted_(dots_only &&
-                table.starts[table.rows] < kMaxPostedDensity * table.rows * table.width),
-        slots_(table.width) {}
+      : table_(table), posted_(dots_only && is_very_sparse(table)), slots_(table.width) {}
 
   void pack(Span columns) {
     // A strip is halved where that spares computing columns that are not there.
@@ -52,8 +55,6 @@ class SparsePanels {
   // A sparse row needs this many independent sums to hide the latency of each.
   static constexpr int kStripVectors = 2 * kPatchVectors;
   static constexpr Index kStrip = kStripVectors * kLanes<T>;
-  // Below this density, most strips would be nearly all zeros.
-  static constexpr double kMaxPostedDensity = 0.02;
 
   // All places are always added, since a loop of varying length would be mispredicted.
   struct Postings {
@@ -161,6 +162,37 @@ class SparsePanels {
   Index capacity_ = 0, strips_ = 0, strip_ = 0, width_ = 0;
   std::vector<Postings> postings_;
   std::vector<Entry> entries_;
+};
+
+// Dot products with a single row, for which packing the columns would be most of the work. It adds
+// the same terms in the same order as a strip, so the row has the same bits as in a batch.
+template <class T>
+class SparseRow {
+ public:
+  SparseRow(const Table<T>& table, const Table<T>& left, Index row)
+      : table_(table), row_(table.width) {
+    for (Index k = left.starts[row]; k < left.starts[row + 1]; ++k)
+      row_[left.features[k]] = left.values[k];
+  }
+
+  void pack(Span columns) { columns_ = columns; }
+
+  template <class Term>
+  void sum(const Table<T>&, Span, T* tile) const {
+    std::fill_n(tile, kTileColumns, T{});
+    for (Index c = 0; c < columns_.size; ++c) {
+      T sum = 0;
+      for (Index k = table_.starts[columns_.ids[c]], end = table_.starts[columns_.ids[c] + 1];
+           k < end; ++k)
+        sum = multiply_add(row_[table_.features[k]], table_.values[k], sum);
+      tile[c] = sum;
+    }
+  }
+
+ private:
+  Table<T> table_;
+  std::vector<T> row_;
+  Span columns_{};
 };
 
 }  // namespace gramian

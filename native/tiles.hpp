@@ -62,14 +62,7 @@ class Interpreter {
       registers = std::max(registers, step.target + 1);
     registers_ = Buffer<T>(registers * kTileRows * kTileColumns);
     norms_ = Buffer<T>(request.right.size() * kTileColumns);
-    for (const Table<T>& table : request.right) {
-      const auto needs_zeros = [number = int(panels_.size())](const Instruction& step) {
-        return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
-      };
-      const bool dots_only =
-          std::none_of(request.program.begin(), request.program.end(), needs_zeros);
-      panels_.push_back(panels_for(table, dots_only));
-    }
+    for (size_t t = 0; t < request.right.size(); ++t) panels_.push_back(panels_for(t));
   }
 
   template <class Sink>
@@ -87,17 +80,25 @@ class Interpreter {
 
  private:
   static constexpr int kGroup = kPatchVectors;
-  using Panels = std::variant<DensePanels<T>, SparsePanels<T>, BytePanels<T>>;
+  using Panels = std::variant<DensePanels<T>, SparsePanels<T>, SparseRow<T>, BytePanels<T>>;
   using V = Vec<T>;
   using Group = V[kGroup];
   static constexpr double kLog2E = 1.4426950408889634;
 
   T* tile(int name) const { return &registers_[name * kTileRows * kTileColumns]; }
 
-  static Panels panels_for(const Table<T>& table, bool dots_only) {
+  Panels panels_for(int number) const {
+    const Table<T>& table = request_.right[number];
     if (table.unit) return BytePanels<T>(table);
-    if (table.starts) return SparsePanels<T>(table, dots_only);
-    return DensePanels<T>(table);
+    if (!table.starts) return DensePanels<T>(table);
+    const auto needs_zeros = [=](const Instruction& step) {
+      return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
+    };
+    const bool dots_only =
+        std::none_of(request_.program.begin(), request_.program.end(), needs_zeros);
+    if (dots_only && request_.left[number].rows == 1 && !is_very_sparse(table))
+      return SparseRow<T>(table, request_.left[number], 0);
+    return SparsePanels<T>(table, dots_only);
   }
 
   void pack(Span columns) {

@@ -109,6 +109,13 @@ class Expansion:
         return [(np.arange(start, stop), table[:, start:stop]) for start, stop in edges]
 
     @cached_property
+    def _one_row_by_class(self) -> tuple[Indices, Indices, Floats, tuple[Indices, Indices]]:
+        """A single row, repeated to meet each class's centres in one native call."""
+        table, count = np.ascontiguousarray(self.coefficients, float), len(self._classes)
+        edges = np.arange(count + 1), np.cumsum([0, *(len(own) for own, _ in self._classes)])
+        return np.zeros(count, np.int64), np.arange(table.shape[1]), table, edges
+
+    @cached_property
     def _pairs(self) -> tuple[Indices, ...]:
         return np.triu_indices(len(self._classes), 1)
 
@@ -147,8 +154,12 @@ class Expansion:
                 for at, (own, table) in enumerate(self._classes):
                     tiles.add_product(rows[part], own, table, sums[at, part], crew)
 
-            cost = self._program.cost + 2 * len(self.coefficients)
-            _share(workers, add, len(rows), self.coefficients.shape[1] * cost)
+            if len(rows) == 1 and not tiles.given:
+                repeated, centres, weights, edges = self._one_row_by_class
+                tiles.add_product_in_pieces(repeated, centres, weights, sums[:, 0], edges)
+            else:
+                cost = self._program.cost + 2 * len(self.coefficients)
+                _share(workers, add, len(rows), self.coefficients.shape[1] * cost)
         return self._by_output(sums) + self.intercepts
 
     def _by_output(self, sums: Floats) -> Floats:
