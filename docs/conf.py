@@ -12,12 +12,15 @@ myst_enable_extensions = ["dollarmath"]
 myst_dmath_allow_digits = myst_dmath_allow_space = False
 myst_heading_anchors = 3
 
+smartquotes = False
 default_role = "code"
 add_module_names = False
-autodoc_default_options = {"members": True, "inherited-members": True}
+autodoc_default_options = {"members": True, "inherited-members": "Kernel"}
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
+# Without this, `coef_` loses its underscore.
+strip_signature_backslash = True
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
