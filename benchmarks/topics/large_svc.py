@@ -16,5 +16,6 @@ def measure(data: Path) -> list[Comparison]:
     split = large_covtype(data, 500_000)
     fit = isolated.fit(SVC(C=32, gamma=32, cache_size=CACHE_MB), split)
     work = f"Exact `SVC` on {len(split.y):,} rows of covtype: memory added by the fit"
-    note = f"{fit.seconds:.3g} s; test accuracy {np.mean(fit.predictions == split.y_test):.2%}; {fit.certificate}"
+    accuracy = np.mean(fit.predictions == split.y_test)
+    note = f"{fit.seconds:.3g} s; test accuracy {accuracy:.2%}; {fit.certificate}"
     return [Comparison(work, f"`cache_size={CACHE_MB}`", fit.peak_mb, CACHE_MB, "MB", note)]
