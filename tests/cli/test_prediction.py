@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,14 @@ def test_batches_give_one_header_and_one_notice_of_unseen_categories(shell, cust
     monkeypatch.setattr(sources, "stream", lambda *_: batches)
     assert shell("predict m new.csv --keep id --scores") == whole
     assert whole[1].count("'gold'") == 1
+
+
+def test_results_are_utf8_whatever_the_code_page(shell):
+    Path("t.csv").write_text("x,y\n" + "0.5,γ\n1.5,ş\n" * 2, "utf-8")
+    shell("train t.csv --target y -C 9 -o m")
+    with Path("out").open("w", encoding="cp1252") as file, contextlib.redirect_stdout(file):
+        shell("predict m t.csv")
+    assert Path("out").read_text("utf-8").split() == ["prediction", *"γşγş"]
 
 
 def test_a_faulty_row_leaves_the_old_output_whole(shell, customers):
