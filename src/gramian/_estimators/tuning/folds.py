@@ -63,7 +63,7 @@ class Data:
         def own(value: Any) -> Any:
             if isinstance(value, str | dict) or np.shape(value)[:1] != (len(self),):
                 return value
-            return _safe_indexing(value, rows)
+            return value[rows] if isinstance(value, np.ndarray) else _safe_indexing(value, rows)
 
         fit_params, score_params = (
             {name: own(value) for name, value in params.items()}
