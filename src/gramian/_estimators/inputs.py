@@ -26,6 +26,7 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     Fitting leaves on the estimator what `own_kernel` needs to know of the data: `_schema` for a
     kernel that picks columns or reads strings, and `_kernel_refuted` for one written in Python.
     """
+    require_local(X, type(estimator).__name__)
     state = vars(estimator)
     if fitting:
         state.pop("_schema", None)
@@ -53,6 +54,19 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         resolved = kernel._resolved(state["_schema"]) if "_schema" in state else kernel
         estimator._kernel_refuted = python_part_is_refuted(resolved, points)
     return points
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def require_local(X: Any, who: str) -> None:
+    """Converting a Dask collection would gather all of it on this machine, without a word."""
+    if is_dask(X):
+        raise TypeError(
+            f"{who} cannot run on a Dask array. Pass X.compute() if it fits on this machine. "
+            "SVC, NuSVC, SVR, NuSVR, OneClassSVM and KernelRidge leave their rows on the cluster."
+        )
 
 
 def _is_plain(X: Any, dimensions: int, kinds: str = "f") -> bool:
@@ -143,7 +157,7 @@ def require_length(values: NDArray[Any], name: str, rows: int) -> None:
         )
 
 
-def require_finite(array: Matrix, name: str) -> None:
+def require_finite(array: Matrix, name: str, first_row: int = 0) -> None:
     values = array if isinstance(array, np.ndarray) else array.data
     if values.dtype.kind == "O":
         bad = np.vectorize(_is_missing, [bool])(values)
@@ -158,6 +172,7 @@ def require_finite(array: Matrix, name: str) -> None:
         place = np.unravel_index(first, array.shape)
     else:
         place = (array.indptr.searchsorted(first, "right") - 1, array.indices[first])
+    place = (first_row + place[0], *place[1:])
     where = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), place, strict=False))
     what = "infinity" if values.dtype.kind == "f" and np.isinf(values.flat[first]) else "NaN"
     raise ValueError(

@@ -26,6 +26,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
 
     def _points(self, X: Any, *, fitting: bool) -> Matrix:
         """Unlike `inputs.checked_points` this leaves CSC alone, since solvers read by column."""
+        inputs.require_local(X, type(self).__name__)
         formats = self.__sklearn_tags__().input_tags.sparse and ["csc", "csr"]
         points: Matrix = validate_data(
             self, X, reset=fitting, accept_sparse=formats, dtype=DTYPES, ensure_all_finite=False

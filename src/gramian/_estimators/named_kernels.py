@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gramian._gram.sharded.rows import ShardedRows
+from gramian._gram.sources import Rows
 from gramian._training.svm import OVERFLOW
 from gramian._types import Floats, Matrix
 from gramian.kernels import (
@@ -59,7 +62,7 @@ def own_kernel(estimator: Any) -> Kernel:
     return kernel
 
 
-def svm_kernel(estimator: Any, X: Matrix, weights: Floats) -> Kernel:
+def svm_kernel(estimator: Any, X: Rows, weights: Floats) -> Kernel:
     if isinstance(estimator.kernel, Kernel):
         return own_kernel(estimator)
     if estimator.kernel == "linear":
@@ -83,20 +86,14 @@ def _named_kernel(estimator: Any, gamma: float) -> Kernel:
     return NAMED_KERNELS[estimator.kernel](gamma, int(estimator.degree), float(estimator.coef0))
 
 
-def _variance(X: Matrix, weights: Floats) -> float:
+def _variance(X: Rows, weights: Floats) -> float:
     """The variance of all cells, with each row counted by its weight."""
     cells = weights.sum() * X.shape[1]
 
     def moment(centre: float, power: int) -> float:
-        if isinstance(X, np.ndarray):
-            parts = (np.subtract(X[rows], centre, dtype=float) ** power for rows in row_chunks(X))
-            return float(
-                (np.concatenate([part.sum(axis=1) for part in parts]) * weights).sum() / cells
-            )
-        counts = np.diff(X.indptr)
-        stored = (np.repeat(weights, counts) * (X.data.astype(float) - centre) ** power).sum()
-        absent = (weights * (X.shape[1] - counts.astype(float))).sum()
-        return float((stored + absent * np.power(-centre, power)) / cells)
+        total = partial(_sum_of_powers, centre=centre, power=power)
+        parts = X.each(total, weights) if isinstance(X, ShardedRows) else [total(X, weights)]
+        return float(sum(parts) / cells)
 
     with np.errstate(over="ignore", invalid="ignore"):
         mean = moment(0, 1)
@@ -105,3 +102,14 @@ def _variance(X: Matrix, weights: Floats) -> float:
         raise ValueError(OVERFLOW)
     # Constant data has a variance of rounding alone.
     return variance if np.sqrt(variance) > 8 * np.finfo(float).eps * abs(mean) else 0.0
+
+
+def _sum_of_powers(X: Matrix, weights: Floats, centre: float, power: int) -> float:
+    """Σ weight · (cell − centre)^power."""
+    if isinstance(X, np.ndarray):
+        parts = (np.subtract(X[rows], centre, dtype=float) ** power for rows in row_chunks(X))
+        return float((np.concatenate([part.sum(axis=1) for part in parts]) * weights).sum())
+    counts = np.diff(X.indptr)
+    stored = (np.repeat(weights, counts) * (X.data.astype(float) - centre) ** power).sum()
+    absent = (weights * (X.shape[1] - counts.astype(float))).sum()
+    return float(stored + absent * np.power(-centre, power))

@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._estimators import inputs
+from gramian._estimators import cluster, inputs
 from gramian._estimators.named_kernels import (
     NAMED_KERNELS,
     is_plain_callable,
@@ -35,10 +35,10 @@ from gramian._estimators.parameters import (
     one_of,
 )
 from gramian._expansion import Expansion
-from gramian._gram.cross import StoredCross, StreamedCross
+from gramian._gram.cross import StoredCross
 from gramian._gram.gram import CrossGram, Gram, StoredGram
 from gramian._gram.memory import Memory
-from gramian._gram.tiled import tiled_gram
+from gramian._gram.sources import Rows, cross_of, gram_of, local
 from gramian._gram.workers import Workers
 from gramian._progress import Progress, progress_bar
 from gramian._solvers.certificate import Certificate
@@ -182,7 +182,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.n_centers is not None and self.solver == "cholesky":
             raise ValueError("n_centers is solved by conjugate gradients. Leave solver='auto'.")
         with inputs.unchanged_on_failure(self), progress_bar(self.tol, bool(self.verbose)) as bar:
-            limits, points = self._limits(bar), inputs.checked_points(self, X, fitting=True)
+            limits, points = self._limits(bar), cluster.checked_rows(self, X, fitting=True)
             target = self._checked_target(y, points.shape[0])
             columns = target.reshape(len(target), -1).astype(float)
             weights = inputs.checked_weights(sample_weight, len(target))
@@ -191,7 +191,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             if is_plain_callable(self):
                 self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
             elif is_precomputed(self):
-                inputs.require_square(points)
+                inputs.require_square(local(points))
             stored = is_precomputed(self) or is_plain_callable(self)
             kernel = None if stored else ridge_kernel(self, points.shape[1])
             solve = self._solve_exactly if self.n_centers is None else self._solve_on_centres
@@ -213,9 +213,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> NDArray[np.floating[Any]]:
         """The fitted function at each row, with a column for each target if `y` had columns."""
         check_is_fitted(self)
-        points = inputs.checked_points(self, X, fitting=False)
-        given = points if self._expansion.kernel else self._matrix(points, self.X_fit_)
-        values = self._expansion(given, self.n_jobs)
+        points = cluster.checked_rows(self, X, fitting=False)
+        given = points if self._expansion.kernel else self._matrix(local(points), self.X_fit_)
+        values = cluster.outputs(self._expansion, given, self.n_jobs)
         if points.dtype == self.dual_coef_.dtype == np.float32:
             values = values.astype(np.float32)
         return values.reshape(len(values), *self.dual_coef_.shape[1:])
@@ -260,10 +260,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
 
     def _solve_exactly(
-        self, kernel: Kernel | None, points: Matrix, ridge: Ridge, limits: Limits
+        self, kernel: Kernel | None, points: Rows, ridge: Ridge, limits: Limits
     ) -> tuple[Matrix, Indices, RidgeSolution]:
         """The model's centres, the places among them that the solution is for, and the solution."""
-        kept = np.flatnonzero(ridge.weights)
+        kept, centres = np.flatnonzero(ridge.weights), cluster.all_as_centres(points)
         solution = solve_ridge(
             self._gram(kernel, points, kept, exact=self.precision == "double"),
             replace(ridge, targets=ridge.targets[kept], weights=ridge.weights[kept]),
@@ -275,10 +275,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             guess=self._guess(kept, len(ridge.alphas)),
             seed=self._random().randint(2**31 - 1),
         )
-        return points, kept, solution
+        return centres, kept, solution
 
     def _solve_on_centres(
-        self, kernel: Kernel | None, points: Matrix, ridge: Ridge, limits: Limits
+        self, kernel: Kernel | None, points: Rows, ridge: Ridge, limits: Limits
     ) -> tuple[Matrix, Indices, RidgeSolution]:
         assert self.n_centers is not None
         rows = choose_centres(ridge.weights, self.n_centers, random := self._random())
@@ -286,7 +286,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         guess, seed = self._guess(places, len(ridge.alphas)), random.randint(2**31 - 1)
         cross = self._cross(kernel, points, rows)
         solution = solve_nystrom(cross, ridge, self.tol, limits=limits, guess=guess, seed=seed)
-        return points if is_precomputed(self) else points[rows], places, solution
+        return local(points) if is_precomputed(self) else points[rows], places, solution
 
     def _random(self) -> Any:
         return check_random_state(0 if self.random_state is None else self.random_state)
@@ -299,23 +299,22 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         padded = np.pad(last, ((0, max(0, places[-1] + 1 - len(last))), (0, 0)))
         return padded[places] if last.shape[1] == targets else None
 
-    def _gram(
-        self, kernel: Kernel | None, points: Matrix, kept: Indices, exact: bool = True
-    ) -> Gram:
+    def _gram(self, kernel: Kernel | None, points: Rows, kept: Indices, exact: bool = True) -> Gram:
         workers = Workers(self.n_jobs)
-        if kernel is None:
-            require_room(len(kept))
+        if kernel is not None:
+            return gram_of(kernel, points, kept, workers, Memory(None), exact)
+        require_room(len(kept))
+        points = local(points)
         if is_precomputed(self):
             return StoredGram(self._matrix(points, points), workers, kept)
         points = points if len(kept) == points.shape[0] else points[kept]
-        if kernel is None:
-            return StoredGram(self._matrix(points, points), workers)
-        return tiled_gram(kernel._bind(points, points), workers, Memory(None), exact)
+        return StoredGram(self._matrix(points, points), workers)
 
-    def _cross(self, kernel: Kernel | None, points: Matrix, rows: Indices) -> CrossGram:
+    def _cross(self, kernel: Kernel | None, points: Rows, rows: Indices) -> CrossGram:
         workers = Workers(self.n_jobs)
         if kernel is not None:
-            return StreamedCross(kernel, points, rows, workers, self.precision == "double")
+            return cross_of(kernel, points, rows, workers, self.precision == "double")
+        points = local(points)
         require_memory(
             8 * points.shape[0] * len(rows),
             f"Holding the kernel's values for {points.shape[0]:,} rows and {len(rows):,} centres",

@@ -15,10 +15,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._estimators import inputs
+from gramian._estimators import cluster, inputs
 from gramian._estimators.named_kernels import is_plain_callable, is_precomputed, svm_kernel
 from gramian._estimators.parameters import check_parameters
 from gramian._expansion import Expansion
+from gramian._gram.sources import Rows
 from gramian._progress import progress_bar
 from gramian._solvers.certificate import Certificate
 from gramian._training.machine import Machine
@@ -164,6 +165,9 @@ class BaseSVM(BaseEstimator):
         """The machine's outputs for X, in LIBSVM's signs."""
         self._require_fitted()
         expansion = self._machine.expansion
+        if inputs.is_dask(X):
+            rows = cluster.checked_rows(self, X, fitting=False)
+            return cluster.outputs(expansion, rows, self.n_jobs, then)
         if hasattr(self, "_fit_rows"):
             block = inputs.checked_block(
                 self._fit_function(X, self._fit_rows), (_count(X), self.shape_fit_[0])
@@ -185,10 +189,12 @@ class BaseSVM(BaseEstimator):
         if not hasattr(self, "_machine"):
             check_is_fitted(self)
 
-    def _training_points(self, X: Any) -> Matrix:
+    def _training_points(self, X: Any) -> Rows:
         """The points, or their kernel matrix."""
         for name in ("_fit_function", "_fit_rows", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
+        if inputs.is_dask(X):
+            return cluster.checked_rows(self, X, fitting=True)
         if is_plain_callable(self):
             self._fit_function, self._fit_rows = self.kernel, copy.copy(X)
             return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))

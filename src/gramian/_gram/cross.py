@@ -24,9 +24,17 @@ class StreamedCross(CrossGram):
     """`points` are read a chunk at a time, so they may be memory-mapped, and of any type."""
 
     def __init__(
-        self, kernel: Kernel, points: Matrix, centres: Indices, workers: Workers, exact: bool
+        self,
+        kernel: Kernel,
+        points: Matrix,
+        centres: Indices,
+        workers: Workers,
+        exact: bool,
+        centre_points: "Matrix | None" = None,
     ) -> None:
-        self._kernel, self._points, self._centre_points = kernel, points, points[centres]
+        """`centre_points` are for centres that are not among the `points`."""
+        self._kernel, self._points = kernel, points
+        self._centre_points = points[centres] if centre_points is None else centre_points
         self.centres, self.workers, self.is_exact = centres, workers, exact
         chunk = CHUNK_VALUES * len(self) // max(1, int(points.size))
         self._chunk = min(CHUNK_ROWS, max(STRIP, chunk))

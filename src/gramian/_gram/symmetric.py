@@ -32,12 +32,15 @@ class SymmetricProduct:
         cost: float,
         workers: Workers,
         room: float,
+        share: slice = slice(None),
     ) -> None:
+        """With a `share` of the squares, a product has only their terms."""
         self._tiles, self._ids, self._dtype, self._workers = tiles, ids, dtype, workers
         strips = int(math.sqrt(MOST_WORK_PER_TASK / cost)) // SHORTEST_SIDE
         side = min(LONGEST_SIDE, SHORTEST_SIDE * max(1, strips))
         bands = [slice(start, start + side) for start in range(0, len(ids), side)]
         self._squares = [(one, other) for at, one in enumerate(bands) for other in bands[at:]]
+        self._squares = self._squares[share]
         places = int(room / side**2 / np.dtype(dtype).itemsize) * (cost >= MIN_COST_TO_KEEP)
         self._kept: list[Values | None] = [None] * min(places, len(self._squares))
 

@@ -13,7 +13,8 @@ from gramian._expansion import Expansion
 from gramian._gram.bands import Bands
 from gramian._gram.gram import Gram, StoredGram
 from gramian._gram.memory import Memory
-from gramian._gram.tiled import telling_sample, tiled_gram
+from gramian._gram.sources import Rows, gram_of
+from gramian._gram.tiled import telling_sample
 from gramian._gram.workers import Workers
 from gramian._solvers.certificate import side_by_side
 from gramian._solvers.limits import Limits, Stop
@@ -23,7 +24,7 @@ from gramian._training.plan import Job, Plan
 from gramian._training.schedule import Problem, run_jobs
 from gramian._training.settings import Formulation, Settings
 from gramian._training.task import Outcome
-from gramian._types import Floats, Indices, Matrix
+from gramian._types import Floats, Indices
 from gramian.kernels import Kernel
 
 # Fits up to this size go on to the exact optimum, which costs them a few milliseconds. A weight
@@ -45,7 +46,7 @@ MARGINLESS = (
 
 
 def train(
-    X: Matrix,
+    X: Rows,
     y: NDArray[Any],
     weights: Floats,
     kernel: Kernel | None,
@@ -111,15 +112,12 @@ def train(
     return machine, results.report(_is_indefinite(kernel, problem.bands.gram))
 
 
-def _bands(
-    X: Matrix, kept: Indices, kernel: Kernel | None, settings: Settings, plan: Plan
-) -> Bands:
+def _bands(X: Rows, kept: Indices, kernel: Kernel | None, settings: Settings, plan: Plan) -> Bands:
     workers, large = Workers(settings.n_jobs), sum(not job.pieces for job in plan.jobs)
     memory = Memory(settings.cache_size, min(large, workers.threads) if large > 1 else 1)
     if kernel is None:
         return Bands(StoredGram(np.asarray(X), workers, kept), plan.bands, memory.shared)
-    points = X if len(kept) == X.shape[0] else X[kept]
-    gram = tiled_gram(kernel._bind(points, points), workers, memory, settings.precision == "double")
+    gram = gram_of(kernel, X, kept, workers, memory, settings.precision == "double")
     # The solver squares kernel values.
     if not np.abs(gram.diagonal()).max() < math.sqrt(np.finfo(float).max):
         raise ValueError(OVERFLOW)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from gramian._estimators.tuning import spread
 from gramian._estimators.tuning.chains import STRENGTHS, Chain, Trial, Trials, strength_name
 from gramian._estimators.tuning.folds import Data, Fold, Split, last_prefix, last_step
 from gramian._estimators.tuning.resources import Resources
@@ -158,6 +159,8 @@ class Evaluator:
 
     def _run(self, chains: list[Chain]) -> list[Trials]:
         """Shared SVM work takes a thread for each chain. Other work has all threads, in turn."""
+        if spread.is_asked_for():
+            return list(spread.run(chains, self.resources))
         resources, shared = self.resources, dict[int, Trials]()
         threaded = [number for number, chain in enumerate(chains) if chain.suits_a_thread]
         workers = Workers(resources.workers.threads)

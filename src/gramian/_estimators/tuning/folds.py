@@ -37,6 +37,7 @@ class Data:
     @classmethod
     def of(cls, X: Any, y: Any, fit_params: dict[str, Any], score_params: dict[str, Any]) -> Self:
         """Checks the lengths. An argument of None is as if it had not been given."""
+        inputs.require_local(X, "Cross-validation")
         X, y = indexable(X, y)
         rows, given = len(cls(X, y)), []
         for params in (fit_params, score_params):

@@ -1,0 +1,90 @@
+"""Takes Dask arrays, for the estimators that can leave their rows on the workers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramian._estimators import inputs
+from gramian._estimators.named_kernels import is_plain_callable, is_precomputed
+from gramian._expansion import Expansion
+from gramian._gram.sharded.rows import ShardedRows
+from gramian._gram.sharded.shard import Shard
+from gramian._gram.sources import Rows
+from gramian._solvers.ridge import require_memory
+from gramian._types import Floats, Matrix
+
+# The first rows show the estimator its features, and a kernel in Python whether it is valid.
+FIRST_ROWS = 100
+
+
+def checked_rows(estimator: Any, X: Any, *, fitting: bool) -> Rows:
+    """As `inputs.checked_points`, but a Dask array stays on its cluster, and is checked there."""
+    if not inputs.is_dask(X):
+        return inputs.checked_points(estimator, X, fitting=fitting)
+    _require_a_formula(estimator)
+    if hasattr(X, "columns") or getattr(X, "ndim", 0) != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(
+            f"On a cluster X must be a Dask array of numbers with two dimensions, not {X!r}. "
+            "A data frame becomes one with `to_dask_array()`."
+        )
+    rows = ShardedRows.of(X)
+    first = rows[np.arange(min(FIRST_ROWS if fitting else 1, rows.shape[0]))]
+    inputs.checked_points(estimator, first, fitting=fitting)
+    if hasattr(estimator, "_schema"):
+        rows = rows.transformed(estimator._schema.read)
+    rows.ask(_require_finite)
+    return rows
+
+
+def _require_a_formula(estimator: Any) -> None:
+    if is_precomputed(estimator) or is_plain_callable(estimator):
+        raise ValueError(
+            "A precomputed kernel or a plain function is held as one matrix, so it cannot take a "
+            "Dask array. Use a named kernel or an object from gramian.kernels, such as "
+            "FromFunction(function), or pass X.compute()."
+        )
+
+
+def _require_finite(shard: Shard) -> None:
+    inputs.require_finite(shard.points, "X", first_row=shard.first)
+
+
+def all_as_centres(points: Rows) -> Matrix:
+    """The model of an exact ridge fit is built on every row, and lives on this machine."""
+    if not isinstance(points, ShardedRows):
+        return points
+    require_memory(
+        # The parts and their union are held at once.
+        2 * sum(points.each(_bytes)),
+        f"An exact model, whose centres are all {points.shape[0]:,} rows,",
+        "Set n_centers, which leaves the other rows on the cluster.",
+    )
+    return points[np.arange(points.shape[0])]
+
+
+def _bytes(points: Matrix) -> int:
+    if isinstance(points, np.ndarray):
+        return points.nbytes
+    return int(points.data.nbytes + points.indices.nbytes)
+
+
+def outputs(
+    expansion: Expansion,
+    points: Rows,
+    n_jobs: int | None,
+    then: Callable[[Floats], NDArray[Any]] = lambda values: values,
+) -> NDArray[Any]:
+    """The model goes to the rows, and only its outputs come back."""
+    if isinstance(points, ShardedRows):
+        return np.concatenate(points.ask(_outputs, expansion, then))
+    return expansion(points, n_jobs, then)
+
+
+def _outputs(shard: Shard, expansion: Expansion, then: Callable[[Floats], NDArray[Any]]) -> Any:
+    try:
+        return expansion(shard.points, shard.workers.threads, then)
+    except ValueError as error:
+        error.add_note(f"Rows are counted from row {shard.first} of the Dask array.")
+        raise

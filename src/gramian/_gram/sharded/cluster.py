@@ -1,0 +1,92 @@
+"""The active Dask client, and a way to wait for it that cannot hang."""
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# The seconds between looks at the cluster's health, while an answer is awaited.
+PULSE = 1.0
+NO_CLIENT = (
+    "A Dask array needs an active distributed.Client, from `pip install 'gramian[dask]'`. Start "
+    "one, or pass X.compute() to work on this machine."
+)
+NO_SCHEDULER = "The Dask scheduler is lost. Connect a new Client to a running one, and start again."
+NO_WORKERS = "The Dask cluster has had no workers for {:g} s. Start some with `dask worker`."
+NO_DATA = (
+    "The Dask cluster has lost or cancelled a part of X, and cannot compute it again. Build X from "
+    "its files, or from another source that the workers can read again."
+)
+
+
+class Cluster:
+    def __init__(self) -> None:
+        try:
+            import dask
+            import distributed
+
+            self.client: Any = distributed.get_client()
+        except (ImportError, ValueError):
+            raise ValueError(NO_CLIENT) from None
+        timeout = dask.config.get("distributed.comm.timeouts.connect")
+        #: The seconds for which the scheduler may be silent, or have no workers.
+        self._patience: float = dask.utils.parse_timedelta(timeout)
+
+    def threads(self) -> dict[str, int]:
+        """Each worker's address and threads. There is at least one."""
+        start = time.monotonic()
+        while not (threads := self.ask_scheduler(self.client.nthreads)):
+            if time.monotonic() - start > self._patience:
+                raise ConnectionError(NO_WORKERS.format(self._patience))
+            time.sleep(PULSE / 10)
+        return dict(threads)
+
+    def submit(self, task: Callable[..., Any], *arguments: Any, home: str, **options: Any) -> Any:
+        """The future of a task that runs on the worker `home`, or elsewhere if that is gone."""
+        self._require_scheduler()
+        return self.client.submit(
+            task, *arguments, workers=[home], allow_other_workers=True, pure=False, **options
+        )
+
+    def ask_scheduler(self, question: Callable[[], Awaitable[Result]]) -> Result:
+        answer = self._start(question)
+        try:
+            return answer.result(self._patience)
+        except (OSError, concurrent.futures.CancelledError) as error:
+            raise ConnectionError(NO_SCHEDULER) from error
+        finally:
+            answer.cancel()
+
+    def wait(
+        self,
+        request: Callable[[], Awaitable[Result]],
+        watch: Callable[[dict[str, int]], None] = lambda threads: None,
+    ) -> Result:
+        """The answer, however long it takes. Meanwhile `watch` hears which workers are alive."""
+        answer = self._start(request)
+        try:
+            while not concurrent.futures.wait([answer], PULSE).done:
+                watch(self.threads())
+            return answer.result()
+        except concurrent.futures.CancelledError as error:
+            # The threads of a fit would take a cancellation for the echo of another's error.
+            self.threads()
+            raise ConnectionError(NO_DATA) from error
+        finally:
+            answer.cancel()
+
+    def _start(self, request: Callable[[], Awaitable[Result]]) -> concurrent.futures.Future[Result]:
+        """On the client's own event loop, its methods return at once with something to await."""
+
+        async def run() -> Result:
+            return await request()
+
+        self._require_scheduler()
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+
+    def _require_scheduler(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError(NO_SCHEDULER)

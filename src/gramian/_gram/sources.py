@@ -1,0 +1,39 @@
+"""A kernel's matrices, for rows on this machine or on a cluster."""
+
+from typing import TypeAlias
+
+from gramian._gram.cross import StreamedCross
+from gramian._gram.gram import CrossGram, Gram
+from gramian._gram.memory import Memory
+from gramian._gram.sharded.cross import ShardedCross
+from gramian._gram.sharded.gram import ShardedGram
+from gramian._gram.sharded.rows import ShardedRows
+from gramian._gram.tiled import tiled_gram
+from gramian._gram.workers import Workers
+from gramian._types import Indices, Matrix
+from gramian.kernels import Kernel
+
+Rows: TypeAlias = "Matrix | ShardedRows"
+
+
+def gram_of(
+    kernel: Kernel, X: Rows, kept: Indices, workers: Workers, memory: Memory, exact: bool
+) -> Gram:
+    """K among the `kept` rows: in float32 unless `exact` forbids it or the data do."""
+    if isinstance(X, ShardedRows):
+        return ShardedGram(kernel, X, kept, workers, memory, exact)
+    points = X if len(kept) == X.shape[0] else X[kept]
+    return tiled_gram(kernel._bind(points, points), workers, memory, exact)
+
+
+def cross_of(kernel: Kernel, X: Rows, centres: Indices, workers: Workers, exact: bool) -> CrossGram:
+    """K between all rows and the `centres`."""
+    if isinstance(X, ShardedRows):
+        return ShardedCross(kernel, X, centres, workers, exact)
+    return StreamedCross(kernel, X, centres, workers, exact)
+
+
+def local(X: Rows) -> Matrix:
+    """X where the kernel is precomputed or a plain function, neither of which takes a cluster."""
+    assert not isinstance(X, ShardedRows)
+    return X

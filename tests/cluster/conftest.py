@@ -1,0 +1,43 @@
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from scipy import sparse
+
+
+def start_cluster(workers):
+    """Worker processes on loopback, with no web pages."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=100,
+    )
+
+
+@pytest.fixture(scope="package")
+def client():
+    with start_cluster(2) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def chunked(client):
+    """Makes a Dask array whose chunks are uneven, with an empty one among them."""
+
+    def chunked(X):
+        count = X.shape[0]
+        sizes = (count // 7, 0, count // 2, count - count // 7 - count // 2)
+        return da.from_array(X, (sizes, *X.shape[1:]), asarray=not sparse.issparse(X))
+
+    return chunked
+
+
+@pytest.fixture(scope="package")
+def waves():
+    """More rows than may travel at once, away from the origin, and a smooth target."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(6000, 14)) * np.geomspace(1, 0.05, 14)
+    return X + 5, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.05 * random.normal(size=len(X))
