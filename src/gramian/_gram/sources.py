@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from gramian._arrays import float_rows
 from gramian._gram.cross import StreamedCross
 from gramian._gram.gram import CrossGram, Gram
 from gramian._gram.memory import Memory
@@ -31,6 +32,11 @@ def cross_of(kernel: Kernel, X: Rows, centres: Indices, workers: Workers, exact:
     if isinstance(X, ShardedRows):
         return ShardedCross(kernel, X, centres, workers, exact)
     return StreamedCross(kernel, X, centres, workers, exact)
+
+
+def centres_of(X: Rows, rows: Indices) -> Matrix:
+    """A float64 copy of these rows on this machine."""
+    return X[rows].astype(float, copy=False) if isinstance(X, ShardedRows) else float_rows(X, rows)
 
 
 def local(X: Rows) -> Matrix:

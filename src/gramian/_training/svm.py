@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._arrays import float_rows
 from gramian._expansion import Expansion
 from gramian._gram.bands import Bands
 from gramian._gram.gram import Gram, StoredGram
 from gramian._gram.memory import Memory
-from gramian._gram.sources import Rows, gram_of
+from gramian._gram.sources import Rows, centres_of, gram_of
 from gramian._gram.tiled import telling_sample
 from gramian._gram.workers import Workers
 from gramian._solvers.certificate import side_by_side
@@ -100,7 +99,7 @@ def train(
     counts = np.bincount(labels[support], minlength=labels.max() + 1)
     expansion = Expansion(
         kernel,
-        np.empty((0, 0)) if kernel is None else float_rows(X, kept[support]),
+        np.empty((0, 0)) if kernel is None else centres_of(X, kept[support]),
         np.ascontiguousarray(table[:, support]),
         intercepts,
         exact=results.float32_error() > FLOAT32_SHARE * settings.tol,
