@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse, special
@@ -116,20 +118,21 @@ def test_sparse_precomputed_and_callable_kernels_give_the_same_model(name, n_cen
 
 @pytest.mark.parametrize("loss", ["squared", "quantile"])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-8, 0), (1e8, 0), (1, 1e7)])
-def test_the_targets_units_do_not_matter(loss, scale, shift):
+@pytest.mark.parametrize("n_centers", [None, 20])
+def test_the_targets_units_do_not_matter(loss, scale, shift, n_centers):
     _, _, X, y, _ = problem("squared")
     lam = 1e-3 if loss == "squared" else 1e-3 / scale
-    moved = KernelRegressor(loss=loss, lam=lam).fit(X, scale * y + shift)
-    expected = KernelRegressor(loss=loss).fit(X, y).predict(X)
+    moved = KernelRegressor(loss=loss, lam=lam, n_centers=n_centers).fit(X, scale * y + shift)
+    expected = KernelRegressor(loss=loss, n_centers=n_centers).fit(X, y).predict(X)
     np.testing.assert_allclose((moved.predict(X) - shift) / scale, expected, atol=1e-6)
     assert verify(moved, X, scale * y + shift).converged
 
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "quantile"])
-@pytest.mark.parametrize("rows", [1, 20])
-def test_a_constant_target_is_the_intercept(loss, rows):
+@pytest.mark.parametrize(("rows", "n_centers"), [(1, None), (20, None), (20, 5)])
+def test_a_constant_target_is_the_intercept(loss, rows, n_centers):
     X, y = problem("squared", rows)[2], np.full(rows, 0.1)
-    model = KernelRegressor(loss=loss).fit(X, y)
+    model = KernelRegressor(loss=loss, n_centers=n_centers).fit(X, y)
     np.testing.assert_allclose(model.predict(X + 1), 0.1)
     assert verify(model, X, y).converged
 
@@ -160,6 +163,60 @@ def test_a_users_smooth_loss_reaches_scipys_minimum_and_claims_no_dual(name):
     assert (model.certificate_.dual, result.dual, result.converged) == (None, None, True)
 
 
+@pytest.mark.parametrize("name", OWN_LOSSES)
+def test_a_users_loss_on_all_rows_as_centres_is_the_exact_fit(name):
+    _, _, X, signal, _ = problem("squared", rows=30)
+    y = np.round(10 * np.exp(signal))
+    exact, restricted = (
+        KernelRegressor(Gaussian(0.5), OWN_LOSSES[name], n_centers=centres).fit(X, y)
+        for centres in (None, 30)
+    )
+    np.testing.assert_allclose(restricted.predict(X), exact.predict(X), atol=1e-6)
+    assert verify(restricted, X, y).converged
+
+
+@each_solver
+def test_a_regulariser_on_centres_finds_its_lam(name):
+    kind, loss, X, y, _ = problem(name)
+    found = kind(loss=loss, regularizer=lambda norm: 0.01 * norm**2, n_centers=9).fit(X, y)
+    wanted = kind(loss=loss, lam=0.01, n_centers=9).fit(X, y)
+    np.testing.assert_allclose(values(found, X), values(wanted, X), atol=1e-4)
+    assert verify(found, X, y).converged
+
+
+@pytest.mark.parametrize("name", ["logistic", "hinge"])
+def test_centres_stream_over_memory_mapped_rows(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("gramian._gram.cross.BAND_VALUES", 1)
+    monkeypatch.setattr("gramian._solvers.nystrom.SAMPLE_ROWS_AT_ONCE", 256)
+    kind, loss, X, y, _ = problem(name, rows=12_000)
+    np.save(tmp_path / "X.npy", X.astype(np.float32))
+    X, model = np.load(tmp_path / "X.npy", mmap_mode="r"), kind(loss=loss, n_jobs=1)
+    model.set_params(n_centers=5).fit(X[:50], y[:50])
+    tracemalloc.start()
+    model.set_params(n_centers=150, tol=0.05).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(X) * 150 / 2
+    assert verify(model, X, y).converged
+
+
+@each_solver
+def test_a_warm_start_on_the_same_centres_has_nothing_left_to_do(name):
+    kind, loss, X, y, _ = problem(name, rows=1500)
+    model = kind(loss=loss, n_centers=30, warm_start=True)
+    assert model.fit(X, y).n_iter_ > 0
+    assert model.fit(X, y).n_iter_ == 0
+
+
+@each_solver
+def test_verify_sees_a_model_on_centres_that_is_optimal_for_another_lam(name):
+    kind, loss, X, y, _ = problem(name)
+    model = kind(loss=loss, n_centers=9).fit(X, y)
+    # Each row keeps its pull, so only the gradient can show it.
+    model._lams, model._alpha = 2 * model._lams, model._alpha / 2
+    assert verify(model, X, y).violation > 0.01
+
+
 @each_solver
 def test_a_warm_start_takes_fewer_steps_to_the_same_model(name):
     kind, loss, X, y, _ = problem(name, rows=600)
@@ -172,11 +229,13 @@ def test_a_warm_start_takes_fewer_steps_to_the_same_model(name):
 
 @each_solver
 @pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 0}])
-def test_a_fit_that_is_cut_short_warns_and_has_true_bounds(name, limit):
+@pytest.mark.parametrize("n_centers", [None, 20])
+def test_a_fit_that_is_cut_short_warns_and_has_true_bounds(name, limit, n_centers):
     kind, loss, X, y, _ = problem(name)
     with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
-        model = kind(loss=loss, **limit).fit(X, y)
-    least, result = kind(loss=loss).fit(X, y).certificate_.primal, verify(model, X, y)
+        model = kind(loss=loss, n_centers=n_centers, **limit).fit(X, y)
+    least = kind(loss=loss, n_centers=n_centers).fit(X, y).certificate_.primal
+    result = verify(model, X, y)
     assert model.certificate_.dual < least < model.certificate_.primal
     assert result.primal == pytest.approx(model.certificate_.primal)
     assert (result.converged, result.faults) == (False, ())

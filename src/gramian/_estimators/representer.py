@@ -27,7 +27,8 @@ regularizer : callable, default=None
 fit_intercept : bool, default=True
     Whether to add a constant that is not penalised.
 n_centers : int, default=None
-    A number builds f from so many random rows alone (the Nyström approximation).
+    A number builds f from so many random rows alone (the Nyström approximation). The fit then
+    takes passes over the rows, which may be memory-mapped, and 16 · n_centers² bytes.
 degree, gamma, coef0
     Of the named kernels, as in `SVC`.
 tol : float, default=1e-3

@@ -85,6 +85,7 @@ class BaseRepresenter(BaseEstimator):
                     settings,
                     centres=centres,
                     guess=guess,
+                    start=None if guess is None else self._start(centres),
                 )
             rows = np.arange(len(weights)) if centres is None else centres
             stored = np.empty((0, 0)) if kernel is None else points[rows].astype(float, copy=False)
@@ -163,6 +164,11 @@ class BaseRepresenter(BaseEstimator):
         guess, shared = np.zeros(shape), min(shape[1], self._alpha.shape[1])
         guess[:, :shared] = self._alpha[:, :shared]
         return guess
+
+    def _start(self, centres: Indices | None) -> Floats | None:
+        """The last fit's coefficients, if they belong to these centres."""
+        same = centres is not None and np.array_equal(centres, self._centres)
+        return self._whole.coefficients if same else None
 
     def _warning(self, result: Representation) -> str:
         cause = {

@@ -131,7 +131,7 @@ class _Restricted(System):
     """An intercept is eliminated by centring the targets and the features."""
 
     def __init__(self, basis: Basis, ridge: Ridge, tol: float, seed: int, deadline: float) -> None:
-        self._basis, self._ridge, self._tol = basis, ridge, tol
+        self._ridge, self._tol = ridge, tol
         self._alpha, self._mass = float(ridge.alphas[0]), float(ridge.weights.sum())
         targets = ridge.centred(ridge.targets)
         self._squares = float((ridge.weights @ targets**2).sum())
@@ -139,23 +139,20 @@ class _Restricted(System):
         weighted = ridge.weights[:, None] * np.column_stack([targets, level])
         require_finite(sums := basis.cross.exact().transposed_times(weighted, deadline))
         self.right, self._mean = np.hsplit(basis.whiten(sums), [-1])
-        self._sample, self._factors = _sample(basis.cross, ridge.weights, seed)
-        core, rounding = self._core_in_float32(deadline)
-        self._core = core or self._sampled(basis.cross.exact(), deadline)
-        self.is_exact = not rounding < MAX_ROUNDING_IN_PASSES
-        self._cross = basis.cross.exact() if self.is_exact else basis.cross
+        self._matrix = NormalMatrix(basis, ridge.weights, self._alpha, self._mean, seed, deadline)
+        self.is_exact = not self._matrix.bears_float32
 
     def sharpen(self, limits: Limits) -> None:
-        self._cross, self.is_exact = self._cross.exact(), True
+        self.is_exact = True
 
     def times(self, vectors: Floats, deadline: float) -> Floats:
-        return self._times(self._cross, vectors, deadline)
+        return self._matrix.times(vectors, deadline, exact=self.is_exact)
 
     def precondition(self, residual: Floats) -> Floats:
-        return self._core.solve(residual)
+        return self._matrix.core.solve(residual)
 
     def residual(self, solution: Floats) -> Floats:
-        return self.right - self._times(self._basis.cross.exact(), solution, math.inf)
+        return self.right - self._matrix.times(solution, math.inf, exact=True)
 
     def assess(self, solution: Floats, residual: Floats, steps: int) -> Iterate:
         """The violation is the residual in the preconditioner's norm.
@@ -168,7 +165,8 @@ class _Restricted(System):
             if self._alpha
             else 0.0
         )
-        distances = np.linalg.norm(self._core.forward(residual), axis=0) / math.sqrt(self._mass)
+        distances = np.linalg.norm(self._matrix.core.forward(residual), axis=0)
+        distances /= math.sqrt(self._mass)
         share = float((distances / self._ridge.spreads).max())
         certificate = Certificate(primal, dual, float(distances.max()), share <= self._tol, steps)
         return Iterate(solution, residual, certificate, share)
@@ -176,14 +174,29 @@ class _Restricted(System):
     def intercepts(self, solution: Floats) -> Floats:
         return self._ridge.best_intercepts(self._ridge.targets) - self._mean[:, 0] @ solution
 
-    def _times(self, cross: CrossGram, beta: Floats, deadline: float) -> Floats:
-        sums = cross.normal_times(self._ridge.weights, self._basis.coefficients(beta), deadline)
+
+class NormalMatrix:
+    """ΦᵀWΦ + alpha, with `mean` taken off each row of Φ, and its preconditioner, `core`."""
+
+    def __init__(
+        self, basis: Basis, weights: Floats, alpha: float, mean: Floats, seed: int, deadline: float
+    ) -> None:
+        self._basis, self.weights, self._alpha, self._mean = basis, weights, alpha, mean
+        self._mass = float(weights.sum())
+        self._sample, self._factors = _sample(basis.cross, weights, seed)
+        core, rounding = self._core_in_float32(deadline)
+        self.core = core or self._sampled(basis.cross.exact(), deadline)
+        self.bears_float32 = rounding < MAX_ROUNDING_IN_PASSES
+
+    def times(self, beta: Floats, deadline: float, *, exact: bool) -> Floats:
+        cross = self._basis.cross.exact() if exact else self._basis.cross
+        sums = cross.normal_times(self.weights, self._basis.coefficients(beta), deadline)
         centring = self._mass * self._mean @ (self._mean.T @ beta)
         return self._basis.whiten(sums) - centring + self._alpha * beta
 
     def _sampled(self, cross: CrossGram, deadline: float) -> Cholesky:
         """The system as the sample sees it, factorised."""
-        size = len(self.right)
+        size = len(self._mean)
         matrix = np.zeros((size, size))
         for part in bands(len(self._sample), SAMPLE_ROWS_AT_ONCE):
             features = self._basis.whiten(cross.block(self._sample[part], deadline).T, deadline)

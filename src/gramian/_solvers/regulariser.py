@@ -20,6 +20,8 @@ from gramian._types import Floats
 from gramian.losses import Smooth
 
 Regulariser = Callable[[float], float]
+#: Given lam and a guess of α, minimises the risk + lam·‖f‖².
+Path = Callable[[float, Floats], Fit]
 
 # lam stays within this factor of where it starts. Beyond it, f is zero or the penalty is rounding.
 LAM_RANGE = 1e12
@@ -52,21 +54,21 @@ class _Trial:
 
 
 def minimise(
-    solve: Callable[[float, Floats], Fit],
+    solve: Path,
     risk: Risk,
     regulariser: Regulariser,
     kernel_scale: float,
     tol: float,
     limits: Limits,
 ) -> Fit:
-    """`solve(lam, guess)` minimises risk + lam·‖f‖². `tol` is a share of the objective."""
+    """`tol` is a share of the objective."""
 
     def trial(fit: Fit) -> _Trial:
         loss = risk(fit.fitted + fit.intercept)
         return _Trial(fit, fit.norm, loss, loss + _penalties(regulariser, np.array([fit.norm]))[0])
 
     zero, start = np.zeros(len(risk.y)), _natural_lam(risk, kernel_scale)
-    flat = replace(solve(start * LAM_RANGE, zero), alpha=zero, fitted=zero)
+    flat = replace(solve(start * LAM_RANGE, zero), alpha=zero, fitted=zero, coordinates=None)
     path, history, lam, steps = [trial(flat)], [], start, flat.history[-1].steps
     guess, stop = zero, Stop.ROUNDING
     history.append(_certificate(path[0], steps))

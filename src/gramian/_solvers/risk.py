@@ -35,6 +35,13 @@ class Risk:
         """Each row's C in the same problem written as ½‖f‖² + Σ C·loss."""
         return self.shares / (2 * lam)
 
+    def balanced(self, alpha: Floats) -> Floats:
+        """With an intercept, the heavier of the two signs is scaled down until Σα = 0."""
+        up, down = alpha[alpha > 0].sum(), -alpha[alpha < 0].sum()
+        if not self.fit_intercept or up == down:
+            return alpha
+        return np.asarray(alpha * min(up, down) / np.where(alpha > 0, up or 1, down or 1))
+
     @cached_property
     def mean(self) -> float:
         """The targets' mean, if an intercept can take it."""
@@ -44,6 +51,11 @@ class Risk:
     def offset(self) -> float:
         """What the intercept can take off a built-in loss's targets, to spare their digits."""
         return 0.0 if self.loss._needs_signs else self.mean
+
+    @property
+    def reach(self) -> float:
+        """The furthest that f may have to go."""
+        return max(self.spread, float(np.abs(self.y - self.mean).max()))
 
     @cached_property
     def spread(self) -> float:
@@ -56,7 +68,7 @@ class Risk:
 
 @dataclass(frozen=True)
 class Fit:
-    """f = Σ alpha·k(x, ·), as a solver left it for one `lam`."""
+    """f = Σ alpha·k(x, ·), or its part in some centres' span, as a solver left it for a `lam`."""
 
     lam: float
     alpha: Floats
@@ -69,9 +81,13 @@ class Fit:
     indefinite: bool = False
     #: Whether float32 kernel values could change a prediction by the tolerance.
     needs_float64: bool = True
+    #: Where f is restricted to some centres, and is not zero: its β in their `Basis`.
+    coordinates: Floats | None = None
 
     @property
     def norm(self) -> float:
+        if self.coordinates is not None:
+            return float(np.linalg.norm(self.coordinates))
         return float(np.sqrt(max((self.alpha * self.fitted).sum(), 0)))
 
 

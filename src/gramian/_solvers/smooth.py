@@ -16,11 +16,11 @@ from gramian._solvers.certificate import Certificate
 from gramian._solvers.limits import Limits, Stop
 from gramian._solvers.qp import EPSILON
 from gramian._solvers.risk import Fit, Risk
-from gramian._solvers.smooth_start import pull_unit, require_consistent, resting_level
+from gramian._solvers.smooth_start import finite_pulls, pull_unit, require_consistent, resting_level
 from gramian._solvers.smooth_system import Direction, System, Systems
 from gramian._solvers.solve import DRIFT_SHARE
 from gramian._types import Floats
-from gramian.losses import Smooth, _Differentiable
+from gramian.losses import _Differentiable
 
 # A step's linear system is solved to a share of its right side that lies between these.
 LOOSEST, TIGHTEST = 0.03, 1e-11
@@ -46,7 +46,7 @@ def solve_smooth(
     descents = [_Descent(risk, lam, tol, limits, systems) for risk in risks]
     with contextlib.suppress(Overdue):
         if guesses.any():
-            guesses = np.array([d.balanced(g) for d, g in zip(descents, guesses, strict=True)])
+            guesses = np.array([r.balanced(g) for r, g in zip(risks, guesses, strict=True)])
             products = systems.times(guesses, limits.deadline)
             for descent, guess, fitted in zip(descents, guesses, products, strict=True):
                 descent.consider(guess, fitted)
@@ -67,30 +67,17 @@ class _Descent:
         self, risk: Risk, lam: float, tol: float, limits: Limits, systems: Systems
     ) -> None:
         assert isinstance(risk.loss, _Differentiable)
-        self._risk, self._loss, self._lam, self._tol, self._limits = (
-            risk,
-            risk.loss,
-            lam,
-            tol,
-            limits,
-        )
+        self._risk, self._loss, self._lam = risk, risk.loss, lam
+        self._tol, self._limits = tol, limits
         self._cost, self._systems = risk.cost(lam), systems
         self._alpha, self._fitted = np.zeros((2, len(risk.y)))
         self._intercept = resting_level(risk)
-        if isinstance(risk.loss, Smooth):
-            require_consistent(risk, risk.loss, self._intercept)
+        require_consistent(risk)
         self._unit = pull_unit(risk)
         self._accuracy, self._idle, self._travel = LOOSEST, 0, 0.0
         self.history: list[Certificate] = []
         self.stop: Stop | None = None
         self._record()
-
-    def balanced(self, alpha: Floats) -> Floats:
-        """With an intercept, the heavier of the two signs is scaled down until Σα = 0."""
-        up, down = alpha[alpha > 0].sum(), -alpha[alpha < 0].sum()
-        if not self._risk.fit_intercept or up == down:
-            return alpha
-        return np.asarray(alpha * min(up, down) / np.where(alpha > 0, up or 1, down or 1))
 
     def consider(self, alpha: Floats, fitted: Floats) -> None:
         """Start from this point instead, if it is better."""
@@ -111,7 +98,7 @@ class _Descent:
     def system(self) -> System:
         risk, shortfall = self._risk, self._shortfall
         curvature = self._loss._curvature(risk.y, self._fitted + self._intercept)
-        least = (DAMPING * np.abs(shortfall) + LEAST_CURVATURE * self._unit) / self._reach
+        least = (DAMPING * np.abs(shortfall) + LEAST_CURVATURE * self._unit) / risk.reach
         roots = np.sqrt(self._cost * np.fmax(curvature, least))
         enough = 0.3 * self._aim / self.history[-1].violation
         accuracy = max(self._accuracy, min(enough, LOOSEST) * (not self._idle))
@@ -148,10 +135,6 @@ class _Descent:
         point, history = (self._alpha, self._fitted, self._intercept), (*self.history[:-1], last)
         return Fit(self._lam, *point, history, stop, self._systems.indefinite)
 
-    @property
-    def _reach(self) -> float:
-        return max(self._risk.spread, float(np.abs(self._risk.y - self._risk.mean).max()))
-
     def _objective(self, alpha: Floats, fitted: Floats, intercept: float) -> float:
         with np.errstate(all="ignore"):
             return self._risk(fitted + intercept) + self._lam * float((alpha * fitted).sum())
@@ -183,12 +166,7 @@ class _Descent:
     def _record(self) -> None:
         """Certify the present point, and decide whether to stop there."""
         risk, values = self._risk, self._fitted + self._intercept
-        pulls = self._loss._pull(risk.y, values)
-        if not np.isfinite(pulls).all():
-            raise ValueError(
-                "The loss's derivative is not finite at the values that the fit has reached. Scale "
-                "the target and the features, or raise lam."
-            )
+        pulls = finite_pulls(self._loss, risk.y, values)
         self._shortfall = pulls - self._alpha / self._cost
         violation = float(np.abs(self._shortfall).max()) / self._unit
         primal = self._objective(self._alpha, self._fitted, self._intercept)
@@ -215,7 +193,7 @@ class _Descent:
     def _dual(self, primal: float) -> float | None:
         """At the nearest feasible α. The triangle inequality bounds what that adds to ‖f‖²."""
         risk, cost = self._risk, self._cost
-        alpha = self.balanced(cost * self._loss._possible(risk.y, self._alpha / cost))
+        alpha = risk.balanced(cost * self._loss._possible(risk.y, self._alpha / cost))
         if (floors := self._loss._floor(risk.y - risk.offset, alpha / cost)) is None:
             return None
         moved = alpha - self._alpha

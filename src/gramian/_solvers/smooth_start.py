@@ -6,6 +6,7 @@ import numpy as np
 
 from gramian._solvers.qp import EPSILON
 from gramian._solvers.risk import Risk
+from gramian._types import Floats
 from gramian.losses import Smooth, _Differentiable
 
 # The loss is probed over this share of the targets' spread.
@@ -32,8 +33,27 @@ def pull_unit(risk: Risk) -> float:
     return max(float((risk.shares * np.abs(pull)).sum()) for pull in pulls) or 1.0
 
 
-def require_consistent(risk: Risk, loss: Smooth, level: float) -> None:
+def loss_unit(risk: Risk) -> float:
+    """About what an error as large as the targets' spread costs."""
+    if isinstance(risk.loss, _Differentiable):
+        return pull_unit(risk) * risk.spread
+    return max(risk(np.full(len(risk.y), risk.mean + off)) for off in (0, risk.spread)) or 1.0
+
+
+def finite_pulls(loss: _Differentiable, y: Floats, values: Floats) -> Floats:
+    if not np.isfinite(pulls := loss._pull(y, values)).all():
+        raise ValueError(
+            "The loss's derivative is not finite at the values that the fit has reached. Scale "
+            "the target and the features, or raise lam."
+        )
+    return pulls
+
+
+def require_consistent(risk: Risk) -> None:
     """A wrong derivative would otherwise be followed to a wrong model without a sign of it."""
+    if not isinstance(loss := risk.loss, Smooth):
+        return
+    level = resting_level(risk)
     step = PROBE * min(risk.spread, 1 + abs(level))
     # Off the level itself, where a loss such as |y − f| may have its corner.
     f = level + step * (2 + np.arange(len(risk.y)) % 97)

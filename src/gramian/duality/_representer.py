@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gramian._estimators import inputs
 from gramian._solvers.risk import Risk
-from gramian._solvers.smooth_start import pull_unit
+from gramian._solvers.smooth_start import loss_unit, pull_unit
 from gramian._types import Floats
 from gramian.duality._audit import (
     NEARLY,
@@ -67,8 +67,8 @@ def audit_representer(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
         dual_norms = (feasible * (fitted + products(centres, moved))).sum(axis=1)
     else:
         span = Span(products, centres)
-        norms = span.squared_norms(coefficients)
-        dual_norms = np.square(span.projected(feasible)).sum(axis=1)
+        own, wanted = span.coordinates(coefficients), span.projected(feasible)
+        norms, dual_norms = np.square([own, wanted]).sum(axis=2)
 
     values, statuses = fitted + intercepts[:, None], []
     for at, lam in enumerate(model._lams):
@@ -76,6 +76,9 @@ def audit_representer(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
         parts = alpha[at, counted], values[at, counted], intercepts[at]
         function = _Function(lam, *parts, (norms[at], dual_norms[at]), noise)
         found = _objectives(risk, function, feasible[at, counted], model.tol)
+        if model._centres is not None and math.isfinite(lam):
+            apart = float(np.linalg.norm(own[at] - wanted[at]))
+            found = _restricted(found, risk, lam, apart, span.noise, model.tol)
         if objective.regulariser is not None:
             found = _regularised(found, risk, function, objective.regulariser)
         stray = alpha[at, ~counted].any()
@@ -133,6 +136,15 @@ def _smooth(
     balanced = not risk.fit_intercept or abs(f.alpha.sum()) <= NEARLY * np.abs(f.alpha).sum()
     noise = f.noise * float(risk.shares @ np.abs(pulls) + f.noise + f.lam * np.abs(f.alpha).sum())
     return Objectives(primal, dual, violation, violation <= tol + shake, balanced, noise)
+
+
+def _restricted(
+    found: Objectives, risk: Risk, lam: float, apart: float, noise: float, tol: float
+) -> Objectives:
+    """With centres, f must also be the part of Σα·k(x, ·) in their span. It is so far `apart`."""
+    scale = math.sqrt(lam / loss_unit(risk))
+    optimal = found.optimal and scale * (apart - noise) <= tol
+    return replace(found, violation=max(found.violation, scale * apart), optimal=optimal)
 
 
 def _regularised(found: Objectives, risk: Risk, f: _Function, regulariser: Any) -> Objectives:

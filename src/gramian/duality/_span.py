@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from gramian._solvers.nystrom import JITTERS
+from gramian._solvers.qp import EPSILON
 from gramian._types import Floats, Indices
 from gramian.duality._products import SIDE, Products
 
@@ -20,7 +21,7 @@ class Span:
         self._products, self._centres = products, centres
         matrix = self._with_centres(centres)
         diagonal = np.abs(matrix.diagonal())
-        floor = np.finfo(float).eps * diagonal.max(initial=0) or 1.0
+        floor = EPSILON * diagonal.max(initial=0) or 1.0
         for jitter in (*JITTERS, 1):
             try:
                 self._lower = np.linalg.cholesky(matrix + np.diag(jitter * diagonal + floor))
@@ -29,8 +30,11 @@ class Span:
                 continue
         raise ValueError("The kernel is indefinite on the model's centres in this X.")
 
-    def squared_norms(self, coefficients: Floats) -> Floats:
-        return np.asarray(np.square(self.coordinates(coefficients)).sum(axis=1))
+    @property
+    def noise(self) -> float:
+        """A bound on the rounding of coordinates, which centres that nearly repeat magnify."""
+        pivots = self._lower.diagonal()
+        return float(8 * EPSILON * self._products.magnitude * np.linalg.norm(1 / pivots))
 
     def coordinates(self, coefficients: Floats) -> Floats:
         return coefficients @ self._lower

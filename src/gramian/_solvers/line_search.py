@@ -1,0 +1,38 @@
+"""The minimum of a function of one number, found from its slope."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gramian._solvers.qp import EPSILON
+
+MAX_DOUBLINGS = MAX_HALVINGS = 60
+# A slope that is not finite counts as this steep a rise.
+WALL = 1e100
+# A value that is higher by under this share is the same but for rounding.
+ROUNDING = 1e-9
+
+
+def line_minimum(
+    value: Callable[[float], float], slope: Callable[[float], float], flat: float = 0
+) -> float:
+    """A length near 1 where the slope is zero, or within the share `flat` of what it is at 0."""
+    from scipy.optimize import brentq
+
+    def rise(length: float) -> float:
+        return found if abs(found := slope(length)) < WALL else WALL
+
+    if not (first := rise(0)) < 0:
+        return 0.0
+    short, length = 0.0, 1.0
+    for _ in range(MAX_DOUBLINGS):
+        if abs(last := rise(length)) <= -flat * first:
+            break
+        if last > 0:
+            length = brentq(rise, short, length, xtol=EPSILON**2, rtol=4 * EPSILON, disp=False)
+            break
+        short, length = length, 2 * length
+    # Where the function is not convex, that may be a valley that lies higher than the start.
+    highest = (start := value(0)) + ROUNDING * abs(start)
+    lengths = length * 0.5 ** np.arange(MAX_HALVINGS)
+    return float(next((length for length in lengths if value(length) <= highest), 0))
