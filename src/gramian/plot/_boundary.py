@@ -27,7 +27,7 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> 
 
     Parameters
     ----------
-    model : fitted estimator, pipeline or search
+    model : fitted estimator, pipeline or search, or a model from the command line
     X : array, sparse matrix or data frame with one or two columns
         The points to show. Behind a pipeline, only support vectors among them can be ringed.
     y : array of shape (n_rows,), default=None
@@ -49,8 +49,9 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> 
     """
     subject = Subject.of(model)
     window = Window.for_model(subject, X, PADDING)
-    estimator, rows, grid = subject.estimator, subject.inputs(X), subject.inputs(window.grid)
-    y = np.asarray(estimator.predict(rows) if y is None else y)
+    estimator, grid = subject.estimator, subject.inputs(window.grid)
+    rows = subject.inputs(window.points if subject.predictor else X)
+    y = np.asarray(subject.in_target_units(estimator.predict(rows)) if y is None else y)
     if y.size != len(y):
         raise ValueError(f"A picture can show one target, but y has shape {y.shape}.")
     require_length(y := y.ravel(), "y", len(window.points))
@@ -60,7 +61,8 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: "Axes | None" = None) -> 
     elif is_outlier_detector(estimator):
         places = _frontier(ax, window, estimator.decision_function(grid), y)
     else:
-        places = _regressor(ax, window, estimator.predict(grid), y.astype(float), subject.tube)
+        values, tube = subject.in_target_units(estimator.predict(grid)), subject.tube or 0
+        places = _regressor(ax, window, values, y.astype(float), tube * subject.target_unit)
     if len(rings := _support(subject, window, rows, places)):
         ring: Style = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 4}
         ax.scatter(rings[:, 0], rings[:, 1], s=3.5 * _area(len(y)), label="support vectors", **ring)
@@ -100,7 +102,7 @@ def _frontier(ax: Axes, window: Window, values: Floats, y: NDArray[Any]) -> Floa
     return places
 
 
-def _regressor(ax: Axes, window: Window, values: Floats, y: Floats, tube: float | None) -> Floats:
+def _regressor(ax: Axes, window: Window, values: Floats, y: Floats, tube: float) -> Floats:
     places, values = _on_the_page(window, y), window.folded(values)
     if window.is_line:
         _dots(ax, places, slice(None), BLUE, "data")

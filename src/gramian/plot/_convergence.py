@@ -37,7 +37,7 @@ def convergence(model: Any, *, ax: "Axes | None" = None) -> Axes:
     >>> ax.get_legend_handles_labels()[1]
     ['primal', 'dual', 'gap']
     """
-    estimator = Subject.of(getattr(model, "_estimator", model)).estimator
+    estimator = Subject.of(model).estimator
     if not (history := getattr(estimator, "history_", None)):
         raise ValueError(f"{estimator!r} has no history_: only a fit by Gramian leaves one.")
     steps, primal, dual, violation = np.array(

@@ -84,11 +84,11 @@ def bumps(model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None)
 
     Parameters
     ----------
-    model : fitted kernel estimator, pipeline or search
+    model : fitted kernel estimator, pipeline or search, or a model from the command line
         It must have one output: one target, or two classes. Its 300 largest terms are drawn.
     X : array, sparse matrix or data frame with one column, default=None
         The picture spans these points, and half as much again to each side. None takes the model's
-        centres, which a pipeline cannot.
+        centres, which only a bare estimator can.
     y : array of shape (n_rows,), default=None
         Targets to show at X. Classes are shown at ±1.
     ax : matplotlib.axes.Axes, default=None
@@ -113,7 +113,7 @@ def bumps(model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None)
             f"and with one target or two classes. It got {estimator!r}."
         )
     if X is None and (subject.steps or y is not None):
-        raise ValueError("bumps needs X to place y, or to draw a pipeline.")
+        raise ValueError("bumps needs X to place y, or to draw a pipeline or a command-line model.")
     if X is None:
         window = Window.around(expansion.centres, PADDING)
     else:
@@ -123,14 +123,15 @@ def bumps(model: Any, X: Any = None, y: Any = None, *, ax: "Axes | None" = None)
     grid = dense(subject.inputs(window.grid))
     # For two classes, the expansion of an SVM has LIBSVM's sign.
     sign = estimator._sign() if hasattr(estimator, "_machine") else 1
-    weights = sign * expansion.coefficients[0]
+    weights = sign * subject.target_unit * expansion.coefficients[0]
     shown = np.argsort(-np.abs(weights))[: min(MOST_BUMPS, np.count_nonzero(weights))]
     ax = _style.axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.6)
     if len(shown):
         terms = weights[shown, None] * expansion.kernel(dense(expansion.centres[shown]), grid)
         _terms(ax, window, terms, np.where(weights[shown] > 0, ORANGE, BLUE).tolist())
-    ax.plot(*window.ticks, sign * expansion(grid), color=INK, linewidth=2, label="sum")
+    total = subject.in_target_units(sign * expansion(grid))
+    ax.plot(*window.ticks, total, color=INK, linewidth=2, label="sum")
     if y is not None:
         require_length(y := np.ravel(y), "y", len(window.points))
         heights = np.where(y == estimator.classes_[1], 1, -1) if is_classifier(estimator) else y

@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +12,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from gramian._expansion import Expansion
+from gramian._storage.predictor import Predictor
+from gramian._tables.encoding import Encoding
+from gramian._tables.features import Number
 from gramian._types import Floats
 from gramian.losses import EpsilonInsensitive, Hinge, SquaredHinge
 
@@ -19,10 +24,14 @@ class Subject:
     """A fitted estimator, and the steps that rows take to reach it."""
 
     estimator: Any
-    steps: tuple[Any, ...] = ()
+    steps: tuple[Callable[[Any], Any], ...] = ()
+    #: The model from the command line that holds the estimator.
+    predictor: Predictor | None = None
 
     @classmethod
     def of(cls, model: Any) -> Self:
+        if isinstance(model, Predictor):
+            return cls(model._estimator, (partial(_scaled, model),), model)
         steps: list[Any] = []
         while True:
             if isinstance(model, Pipeline):
@@ -32,13 +41,29 @@ class Subject:
                 model = model.best_estimator_
             else:
                 check_is_fitted(model)
-                return cls(model, tuple(steps))
+                return cls(model, tuple(step.transform for step in steps))
+
+    def shown(self, X: Any) -> tuple[Any, tuple[str, ...]]:
+        """The rows to draw. A table's model reads them itself, and gives its columns' names."""
+        if self.predictor is None or (encoding := self.predictor._encoding) is None:
+            return X, ()
+        shifts, divisors = _scales(encoding)
+        return dense(encoding(X)) * divisors + shifts, encoding.names
 
     def inputs(self, X: Any) -> Any:
-        """The rows as the estimator sees them."""
+        """The rows that are shown, as the estimator sees them."""
         for step in self.steps:
-            X = step.transform(X)
+            X = step(X)
         return X
+
+    def in_target_units(self, values: Any) -> Any:
+        return self.predictor._in_target_units(values) if self.predictor else values
+
+    @property
+    def target_unit(self) -> float:
+        """How much of the target one unit of the estimator's output is."""
+        scaling = self.predictor and self.predictor._target_scaling
+        return float(scaling.divisors[0]) if scaling else 1.0
 
     def accepts(self, X: Any) -> bool:
         """A χ² kernel or a logarithm, for one, is defined on only a part of the plane."""
@@ -105,6 +130,26 @@ class Subject:
     @property
     def _loss(self) -> Any:
         return getattr(self.estimator, "loss", None)
+
+
+def _scaled(predictor: Predictor, rows: Any) -> Floats:
+    if predictor._encoding is None:
+        return dense(predictor._applied_to(rows)[1])
+    shifts, divisors = _scales(predictor._encoding)
+    return np.asarray((rows - shifts) / divisors)
+
+
+def _scales(encoding: Encoding) -> Floats:
+    """Each column's shift, and its divisor."""
+    scales = []
+    for feature in encoding.features:
+        if not isinstance(feature, Number):
+            raise ValueError(
+                f"A picture can show columns of numbers, but the model reads "
+                f"{feature.column.name!r} as a {feature.column.kind} column. Train with --ignore."
+            )
+        scales.append((feature.shift, feature.divisor))
+    return np.transpose(scales)
 
 
 def dense(X: Any) -> Floats:

@@ -1,6 +1,6 @@
 """The part of the line or the plane that a picture shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -22,13 +22,16 @@ class Window:
     ticks: Floats
     #: The data frame that the points came from, if any.
     frame: Any
+    names: tuple[Any, ...]
 
     @classmethod
     def for_model(cls, subject: Subject, X: Any, padding: float) -> Self:
         """The window has no padding if the model is not defined there."""
+        X, names = subject.shown(X)
         window = cls.around(X, padding)
-        corners = window.like_X(window.ticks[:, [0, -1]].T)
-        return window if subject.accepts(corners) else cls.around(X, 0)
+        if not subject.accepts(window.like_X(window.ticks[:, [0, -1]].T)):
+            window = cls.around(X, 0)
+        return replace(window, names=names or window.names)
 
     @classmethod
     def around(cls, X: Any, padding: float) -> Self:
@@ -44,7 +47,9 @@ class Window:
         room = np.where(high > low, padding * (high - low), 1)
         ticks = np.linspace(low - room, high + room, RESOLUTION[width]).T
         frame = nw.from_native(X, eager_only=True, pass_through=True)
-        return cls(points, ticks, frame if isinstance(frame, nw.DataFrame) else None)
+        if isinstance(frame, nw.DataFrame):
+            return cls(points, ticks, frame, tuple(frame.columns))
+        return cls(points, ticks, None, ("x",) if width == 1 else ("x₁", "x₂"))
 
     @property
     def is_line(self) -> bool:
@@ -70,8 +75,7 @@ class Window:
 
     def finish(self, ax: Axes, height: str) -> None:
         """Set the limits and labels. `height` names the vertical axis over a line."""
-        default = ["x"] if self.is_line else ["x₁", "x₂"]
-        names = [*map(plain, default if self.frame is None else self.frame.columns), height]
+        names = [*map(plain, self.names), height]
         ax.set(xlim=self.ticks[0, [0, -1]], xlabel=names[0], ylabel=names[1])
         if not self.is_line:
             ax.set(ylim=self.ticks[1, [0, -1]])
