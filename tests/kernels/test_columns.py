@@ -4,12 +4,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy import sparse
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV
 
 import gramian
 from gramian.kernels import Gaussian, Linear, Spectrum
-from gramian.kernels._columns import Columns, string_columns
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -53,22 +51,6 @@ def test_estimators_on_frames_equal_the_precomputed_ones(frame, name, tmp_path):
     for copy in (gramian.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert copy.kernel == KERNEL
         assert [getattr(copy, method)(X[at : at + 1])[0] for at in (3, 39)] == [*values[[3, 39]]]
-
-
-@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
-def test_an_encoded_table_names_groups_of_columns(storage):
-    one_hot = np.eye(4)[DATA["y"]]
-    numbers = storage(np.column_stack([DATA["x"], one_hot]))
-    X = Columns(numbers, {"x": [0], "y": [1, 2, 3, 4]}, {"seq": DATA["seq"]})
-    kernel = Spectrum().on("seq") + Linear().on("y") + Gaussian()
-    wanted = Spectrum()(DATA["seq"]) + one_hot @ one_hot.T + Gaussian()(numbers)
-    np.testing.assert_allclose(kernel(X), wanted)
-    np.testing.assert_allclose(
-        cross_val_score(gramian.SVR(kernel=kernel), X, DATA["x"], cv=2),
-        cross_val_score(gramian.SVR(kernel="precomputed"), wanted, DATA["x"], cv=2),
-        atol=1e-6,
-    )
-    assert string_columns(kernel + Spectrum()) == ["seq", None]
 
 
 def test_rows_as_lists_may_mix_strings_and_numbers():

@@ -7,6 +7,7 @@ import pytest
 
 import gramian
 from gramian.kernels import Spectrum, check_mercer
+from gramian.kernels._strings import count_substrings
 
 RNG = np.random.default_rng(0)
 TEXTS = ["", "a", "aaaaaaaa", "a\0b\0", "日本語 😀😀😀😀", "\U0010ffff\ud800" * 4]
@@ -63,3 +64,12 @@ def test_a_sequence_of_strings_is_an_estimators_x(container, tmp_path):
 def test_bad_input_is_named(length, X, message):
     with pytest.raises(ValueError, match=message):
         Spectrum(length)(X)
+
+
+@pytest.mark.parametrize("length", [1, 3, 4, 7])
+def test_the_counted_substrings_can_be_read_back(length):
+    texts = ["banana\0banana", "", "\U0010ffffé" * 5]
+    counts, substrings = count_substrings(texts, length)
+    for text, row in zip(texts, counts.toarray(), strict=True):
+        wanted = Counter(text[at : at + length] for at in range(len(text) - length + 1))
+        assert +Counter(dict(zip(substrings, row, strict=True))) == wanted

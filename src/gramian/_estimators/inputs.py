@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
-from gramian.kernels._columns import Columns, Schema, as_rows
+from gramian.kernels._columns import Schema, as_rows
 from gramian.kernels._given import checked_result
 from gramian.kernels._mercer import python_part_is_refuted
 
@@ -41,9 +41,8 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     elif _is_plain(X, 2) and _is_as_fitted(state, X):
         points = X
     else:
-        given = X.numbers if isinstance(X, Columns) and not X.strings else X
         points = validate_data(
-            estimator, given, reset=fitting, accept_sparse="csr", ensure_all_finite=False
+            estimator, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False
         )
     if not isinstance(points, np.ndarray) and not points.has_canonical_format:
         # Entries that name the same cell mean their sum.
@@ -85,7 +84,7 @@ def _is_as_fitted(state: dict[str, Any], X: Matrix) -> bool:
 
 
 def _read_columns(estimator: Any, X: Any, fitting: bool) -> Matrix:
-    table = X if isinstance(X, Columns) or hasattr(X, "columns") else as_rows(X)
+    table = X if hasattr(X, "columns") else as_rows(X)
     validate_data(estimator, table, reset=fitting, skip_check_array=True)
     if not table.shape[0]:
         raise ValueError(f"Found array with 0 sample(s) (shape={table.shape}), but X needs a row.")

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -13,6 +12,7 @@ from scipy.sparse import csr_array
 from gramian._tables import figures, notation
 from gramian._tables.table import FRAME, Table
 from gramian._types import Floats
+from gramian.kernels._strings import count_substrings
 
 Kind = Literal["number", "boolean", "category", "date", "text", "sequence"]
 
@@ -99,9 +99,10 @@ def parse(table: Table, column: Column) -> Cells:
         case "category":
             return categories(table, name)
         case "text":
-            return _tally(table, name, lambda text: WORD.findall(_content(text)))
+            return _words(table, name)
         case "sequence":
-            return _tally(table, name, lambda text: _substrings(_content(text), column.length))
+            texts = list(map(_content, table.written(name)))
+            return Tally(*count_substrings(texts, column.length), {})
 
 
 def categories(table: Table, name: str) -> Tally:
@@ -114,13 +115,13 @@ def categories(table: Table, name: str) -> Tally:
     return Tally(csr_array(parts, shape=(len(codes), len(positions))), list(positions), spellings)
 
 
-def _tally(table: Table, name: str, split: Callable[[str], Iterable[str]]) -> Tally:
+def _words(table: Table, name: str) -> Tally:
     positions: dict[str, int] = {}
     columns: list[int] = []
     counts: list[int] = []
     ends = [0]
     for text in table.written(name):
-        found = Counter(split(text))
+        found = Counter(WORD.findall(_content(text)))
         columns += [positions.setdefault(term, len(positions)) for term in found]
         counts += found.values()
         ends.append(len(columns))
@@ -131,7 +132,3 @@ def _tally(table: Table, name: str, split: Callable[[str], Iterable[str]]) -> Ta
 def _content(text: str) -> str:
     folded = notation.fold(text)
     return "" if folded in notation.GAPS else folded
-
-
-def _substrings(text: str, length: int) -> Iterable[str]:
-    return (text[at : at + length] for at in range(len(text) - length + 1))

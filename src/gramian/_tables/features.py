@@ -11,10 +11,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array
 
 from gramian._tables.columns import Column, Tally
 from gramian._types import Floats, Indices
+from gramian.kernels._strings import renumbered
 
 Terms = tuple[str | None, ...]
 
@@ -140,11 +141,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Substrings:
-    """The counts whose inner product is the spectrum kernel.
-
-    A last feature holds the length of the counts that training never saw. It is zero in every
-    training row, so k(x, z) is exact, and so is k(x, x), which normalising needs.
-    """
+    """The counts whose inner product is the spectrum kernel, and the norm of the unseen ones."""
 
     column: Column
     substrings: Terms
@@ -162,9 +159,9 @@ class Substrings:
         return _positions(self.substrings)
 
     def __call__(self, cells: Tally) -> "csr_array[Any]":
-        block = _known(cells, self.positions, len(self.substrings))
-        rest = np.sqrt(_squares(cells.counts) - _squares(block))
-        return csr_array(hstack([block, csr_array(rest[:, None])], format="csr"))
+        unseen = len(self.substrings)
+        places = np.array([self.positions.get(term, unseen) for term in cells.terms], np.int64)
+        return renumbered(cells.counts, places, unseen)
 
     def names(self) -> list[str]:
         return [f"{self.column.name}: {part}" for part in (*self.substrings, "(unseen)")]

@@ -6,7 +6,7 @@ estimators knows of names or strings, and a row's numbers depend on no other row
 """
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -21,31 +21,8 @@ from gramian.kernels._strings import character_codes
 if TYPE_CHECKING:
     from gramian.kernels._kernel import Kernel
 
-Names = Mapping[Any, Sequence[int]]
+Names = Mapping[Any, int]
 MAX_NAMES_TO_LIST = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """A table that is already encoded, as the input of a kernel or an estimator."""
-
-    numbers: Matrix
-    #: The columns of `numbers` that each of the table's own columns became.
-    names: Names = field(default_factory=dict)
-    #: Further columns, which hold strings.
-    strings: Mapping[str, Sequence[str] | NDArray[Any]] = field(default_factory=dict)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.numbers.shape[0], self.numbers.shape[1] + len(self.strings)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: Any) -> Self:
-        rows = rows[0] if isinstance(rows, tuple) else rows
-        strings = {name: np.asarray(texts, object)[rows] for name, texts in self.strings.items()}
-        return replace(self, numbers=self.numbers[rows], strings=strings)
 
 
 @dataclass(frozen=True)
@@ -74,7 +51,7 @@ class View:
         return places
 
     def label(self, column: int) -> str:
-        return next((repr(name) for name, own in self.names.items() if column in own), str(column))
+        return next((repr(name) for name, own in self.names.items() if column == own), str(column))
 
     def _find(self, item: Any) -> list[int]:
         width = len(self.columns)
@@ -86,7 +63,7 @@ class View:
             raise ValueError(f"A mask of columns must be {width} Booleans, and nothing else.")
         if item not in self.names:
             raise ValueError(f"The kernel reads the column {item!r}, but {self._advice(item)}")
-        if not (inside := np.isin(self.columns, self.names[item])).any() and len(self.names[item]):
+        if not (inside := self.columns == self.names[item]).any():
             raise ValueError(f"The kernel reads the column {item!r}, which an outer on() left out.")
         return list(np.flatnonzero(inside).tolist())
 
@@ -146,37 +123,32 @@ class Schema:
 
 
 class _Table:
-    """One way to read the columns of a frame, an array, a list of strings or `Columns`."""
+    """One way to read the columns of a frame, an array or a list of strings."""
 
     def __init__(self, X: Any) -> None:
-        #: All the columns, or the first ones, where they are known to be numbers.
+        #: The columns, if they are all known to be numbers. Otherwise they are `_others`.
         self.matrix: Any = None
         self._others: list[Any] = []
         self.names: Names = {}
-        if isinstance(X, Columns):
-            first = X.numbers.shape[1]
-            self.matrix, self._others = X.numbers, list(X.strings.values())
-            self.names = {**X.names, **{name: [first + at] for at, name in enumerate(X.strings)}}
-        elif hasattr(X, "columns"):
+        if hasattr(X, "columns"):
             import narwhals
 
             frame = narwhals.from_native(X, eager_only=True)
             self._others = list(frame.iter_columns())
-            self.names = {name: [at] for at, name in enumerate(frame.columns)}
+            self.names = {name: at for at, name in enumerate(frame.columns)}
         elif hasattr(X := as_rows(X), "tocsr"):
             self.matrix = X.tocsr()
         elif X.dtype.kind in "biuf":
             self.matrix = X
         else:
             self._others = list(X.T)
-        self._first = 0 if self.matrix is None else self.matrix.shape[1]
-        self.width, self._rows = self._first + len(self._others), X.shape[0]
+        self._rows, self.width = X.shape
         self._label = View(np.arange(self.width), self.names).label
 
     def string_column(self, columns: Indices) -> int:
         """The one among these that a kernel on strings reads."""
         if len(columns) > 1:
-            columns = np.array([at for at in columns[columns >= self._first] if self._is_text(at)])
+            columns = np.array([at for at in columns if self._is_text(at)])
         if len(columns) != 1:
             raise ValueError(
                 f"Spectrum reads one column of strings, but it sees {len(columns)}. Pass a list of "
@@ -185,7 +157,7 @@ class _Table:
         return int(columns[0])
 
     def strings(self, column: int) -> list[str]:
-        if column < self._first:
+        if self.matrix is not None:
             raise ValueError(
                 f"Spectrum needs strings, but column {self._label(column)} has numbers."
             )
@@ -200,27 +172,18 @@ class _Table:
 
     def numbers(self, columns: Indices) -> Matrix:
         """A matrix as wide as the table, in which these columns have their values."""
-        if not self._others:
-            numbers = self.matrix
-        elif hasattr(self.matrix, "tocsr"):
-            given = as_compressed(self.matrix)
-            numbers = type(given)(
-                (given.data, given.indices, given.indptr), (self._rows, self.width)
-            )
-        else:
-            numbers = np.zeros((self._rows, self.width))
-            if self._first:
-                numbers[:, : self._first] = self.matrix
-        for column in columns[columns >= self._first]:
+        if self.matrix is not None:
+            return self.matrix  # type: ignore[no-any-return]
+        numbers = np.zeros((self._rows, self.width))
+        for column in columns:
             numbers[:, column] = self._floats(column)
-        return numbers  # type: ignore[no-any-return]
+        return numbers
 
     def _values(self, column: int) -> NDArray[Any]:
-        values = self._others[column - self._first]
-        return np.asarray(values, object) if isinstance(values, list) else np.asarray(values)
+        return np.asarray(self._others[column])
 
     def _is_text(self, column: int) -> bool:
-        return any(isinstance(value, str) for value in self._values(column))
+        return self.matrix is None and any(isinstance(value, str) for value in self._values(column))
 
     def _floats(self, column: int) -> Floats:
         values = self._values(column)
@@ -257,11 +220,3 @@ def as_rows(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError(f"A kernel takes points as the rows of a matrix, not shape {X.shape}.")
     return X
-
-
-def string_columns(kernel: "Kernel", chosen: Any = None) -> list[Any]:
-    """What `on` picks for each part that reads strings, or None for a part without `on`."""
-    if kernel._reads_strings:
-        return list(chosen) if isinstance(chosen, list) else [chosen]
-    chosen = getattr(kernel, "columns", chosen)
-    return [name for part in kernel._parts() for name in string_columns(part, chosen)]

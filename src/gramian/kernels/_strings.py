@@ -32,34 +32,59 @@ def character_codes(columns: Sequence[Sequence[str]]) -> "csr_array[Any]":
 
 def decoded(codes: Any) -> NDArray[Any]:
     """The strings of one column's codes."""
-    text = (codes.data - 1).astype("<u4").tobytes().decode(*ENCODING)
+    text = _text(codes.data)
     edges = zip(codes.indptr[:-1], codes.indptr[1:], strict=True)
     return np.array([text[start:stop] for start, stop in edges], object)
 
 
 def substring_counter(known: Any, length: int) -> RowMap:
-    """Maps one column's codes to the counts of each substring that occurs in `known`.
-
-    A last feature holds the norm of the other substrings' counts, which k(x, x) needs.
-    """
-    from scipy.sparse import csr_array, hstack
-
+    """Maps one column's codes to the counts of each substring that occurs in `known`."""
     vocabulary = np.unique(_substrings(known, length)[1])
 
     def count(codes: Any) -> Any:
-        rows, substrings = _substrings(codes, length)
-        places, height = places_in(vocabulary, substrings), codes.shape[0]
-        new = places == len(vocabulary)
-
-        def tally(chosen: Any, features: Indices, width: int) -> Any:
-            return csr_array((np.ones(len(features)), (rows[chosen], features)), (height, width))
-
-        others, numbers = np.unique(substrings[new], return_inverse=True)
-        norms = np.sqrt(tally(new, numbers, len(others)).power(2).sum(axis=1))
-        counts = tally(~new, places[~new], len(vocabulary))
-        return hstack([counts, csr_array(norms[:, None])], format="csr")
+        counts, substrings = _counted(codes, length)
+        return renumbered(counts, places_in(vocabulary, substrings), len(vocabulary))
 
     return count
+
+
+def count_substrings(texts: Sequence[str], length: int) -> tuple["csr_array[Any]", list[str]]:
+    """How often each string has each substring, and those substrings."""
+    counts, substrings = _counted(character_codes([texts]), length)
+    words = substrings.view(np.uint64).reshape(len(substrings), -(-length // 3))
+    places = np.arange(length)
+    codes = words[:, places // 3] >> (21 * (places % 3)).astype(np.uint64) & np.uint64(2**21 - 1)
+    text = _text(codes)
+    return counts, [text[start : start + length] for start in range(0, len(text), length)]
+
+
+def renumbered(counts: "csr_array[Any]", places: Indices, width: int) -> "csr_array[Any]":
+    """Each substring's counts at its place. The place `width` holds the norm of all that have it.
+
+    That last feature is zero on the side that knows every substring. So k(x, z) is exact, and so is
+    k(x, x), which normalising needs.
+    """
+    from scipy.sparse import csr_array
+
+    entries = counts.tocoo()
+    columns = places[entries.col]
+    values = np.where(columns == width, np.square(entries.data), entries.data)
+    moved = csr_array((values, (entries.row, columns)), (counts.shape[0], width + 1))
+    np.sqrt(moved.data, out=moved.data, where=moved.indices == width)
+    return moved
+
+
+def _counted(codes: Any, length: int) -> tuple["csr_array[Any]", NDArray[Any]]:
+    from scipy.sparse import csr_array
+
+    rows, substrings = _substrings(codes, length)
+    distinct, columns = np.unique(substrings, return_inverse=True)
+    shape = codes.shape[0], len(distinct)
+    return csr_array((np.ones(len(rows)), (rows, columns)), shape), distinct
+
+
+def _text(codes: NDArray[Any]) -> str:
+    return bytes((codes - 1).astype("<u4").tobytes()).decode(*ENCODING)
 
 
 def _substrings(codes: Any, length: int) -> tuple[Indices, NDArray[Any]]:

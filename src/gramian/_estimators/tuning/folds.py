@@ -21,7 +21,6 @@ from sklearn.utils.metadata_routing import process_routing
 
 from gramian._estimators import inputs
 from gramian._types import Indices
-from gramian.kernels._columns import Columns
 
 Split = tuple[Indices, Indices]
 
@@ -182,10 +181,6 @@ def _by_step(pipeline: Pipeline, data: Data) -> tuple[dict[str, Any], dict[str, 
 
 
 def _stacked(first: Any, second: Any) -> Any:
-    if isinstance(first, Columns):
-        texts = first.strings.items()
-        strings = {name: np.array([*own, *second.strings[name]], object) for name, own in texts}
-        return Columns(_stacked(first.numbers, second.numbers), first.names, strings)
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], "csr")
     if narwhals.dependencies.is_into_dataframe(first):
