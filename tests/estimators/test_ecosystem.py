@@ -17,7 +17,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
 
 from gramian import SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM
 from gramian._gram.workers import Workers
@@ -32,6 +32,16 @@ every_estimator = pytest.mark.parametrize("kind", [*SVMS, KernelRidge])
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_default_nu_fails_only_the_checks_whose_data_make_it_infeasible():
+    results = check_estimator(NuSVC(), on_fail=None, on_skip=None)
+    failed = [result for result in results if result["status"] == "failed"]
+    assert len(failed) == 2
+    for result in failed:
+        assert result["check_name"].startswith("check_sample_weight_equivalence")
+        assert "specified nu is infeasible" in str(result["exception"])
 
 
 @every_estimator

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -12,17 +14,24 @@ from gramian.kernels import Gaussian
 rng = np.random.default_rng(0)
 
 
+@functools.lru_cache(maxsize=1)
+def problem(features):
+    """Points, their kernel matrix, some rows, and the matrix of those."""
+    X, rows = rng.normal(size=(1400, features)), rng.permutation(1400)[:1300]
+    K = np.exp(-cdist(X, X, "sqeuclidean") / features)
+    return X, K, rows, K[np.ix_(rows, rows)]
+
+
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize("outputs", [1, 20])
 @pytest.mark.parametrize(("features", "room"), [(3, 0), (100, 0), (100, 9e6)])
 def test_a_subset_multiplies_as_its_matrix_does(features, room, outputs, exact):
-    X, rows = rng.normal(size=(1400, features)), rng.permutation(1400)[:1300]
-    K = np.exp(-cdist(X, X, "sqeuclidean") / features)
+    X, K, rows, part = problem(features)
     tiled = tiled_gram(Gaussian(1 / features)._bind(X, X), Workers(2), Memory(None), exact)
     for gram in (tiled, StoredGram(K, Workers(2))):
         times = gram.subset(rows).multiplier(room)
         for vectors in rng.normal(size=(2, 1300, outputs)):
-            wanted = K[np.ix_(rows, rows)] @ vectors
+            wanted = part @ vectors
             np.testing.assert_allclose(times(vectors), wanted, atol=1e-10 if exact else 1e-3)
 
 

@@ -5,9 +5,11 @@ from gramian._gram.gram import StoredGram
 from gramian._gram.memory import Memory
 from gramian._gram.tiled import tiled_gram
 from gramian._gram.workers import Workers
+from gramian._solvers.formulations import one_class
 from gramian._solvers.limits import Limits, Stop
 from gramian._solvers.optimality import assess
-from gramian._solvers.solve import Solution, solve
+from gramian._solvers.solve import Solution, sampled_error, solve
+from gramian._solvers.state import State
 from gramian.kernels import Gaussian
 from tests.solvers.programmes import minimum, objective, random_qp, scores, violation
 
@@ -79,3 +81,14 @@ def test_any_guess_is_made_feasible(sums, unbounded):
         beta = qp.feasible(np.random.default_rng(seed).normal(size=25) * 10.0 ** (seed % 4 - 1))
         assert np.isfinite(violation(K, qp, beta))
         np.testing.assert_allclose(qp.feasible(beta), beta, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_float32_errors_that_are_confined_to_a_few_heavy_rows_are_found(seed):
+    X = np.random.default_rng(seed).uniform(-300, 300, (2000, 1))
+    gram = tiled_gram(Gaussian(1)._bind(X, X), Workers(1), Memory(None), False)
+    qp, everything = one_class(np.full(2000, 1e4), 0.5), np.arange(2000)
+    state, heavy = State(qp, np.zeros(2000), np.zeros(2000)), np.abs(X[:, 0]) < 1
+    state.move(everything, np.where(heavy, 1e4, 0.1), gram)
+    errors = state.score - scores(np.exp(-np.square(X - X.T)), qp, state.beta)
+    assert 1e-4 < np.abs(errors).max() <= sampled_error(gram, state, everything, 0, np.inf)

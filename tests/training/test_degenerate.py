@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from gramian import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gramian.duality import verify
 from tests.estimators.reference import assert_certified, audit, dataset, every_svm, optimum, outputs
 
 STEPS = 1_000_000
@@ -163,3 +164,29 @@ def test_a_class_without_weight_is_as_if_not_given(svm, absent, by_class):
     without = svm(gamma=0.5).fit(X[y != absent], y[y != absent])
     np.testing.assert_array_equal(model.predict(X), without.predict(X))
     np.testing.assert_array_equal(X[model.support_], without.support_vectors_)
+
+
+@small_and_large
+@pytest.mark.parametrize("kernel", ["linear", "poly", "precomputed"])
+def test_rows_that_surround_the_origin_leave_a_one_class_svm_no_region(rows, kernel):
+    X = dataset(OneClassSVM, rows // 2)[0]
+    X = np.r_[X, -X]
+    with pytest.warns(ConvergenceWarning, match="w is zero"):
+        model = OneClassSVM(kernel=kernel).fit(X @ X.T if kernel == "precomputed" else X)
+    assert model.fit_status_ == 1
+
+
+def test_a_one_class_svm_whose_scores_are_all_under_tol_still_has_its_region():
+    """K is the identity, so every coefficient is ν, and so is every score."""
+    model = OneClassSVM(nu=5e-4, gamma=50).fit(np.arange(2000.0)[:, None])
+    np.testing.assert_allclose(model.dual_coef_, np.full((1, 2000), 5e-4), rtol=0.1)
+
+
+def test_a_nu_svr_whose_two_pushes_cancel_is_not_taken_for_an_altered_model():
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        X, y = 100 + rng.normal(size=(4, 1)) / 100, rng.normal(size=4)
+        X, y, weights = np.r_[X, X], np.r_[y, y], rng.uniform(0.1, 3, 8)
+        with pytest.warns(ConvergenceWarning, match="rounding"):
+            model = NuSVR(kernel="poly", nu=0.3).fit(X, y, weights)
+        assert not verify(model, X, y, weights).faults

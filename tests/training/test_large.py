@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gramian import SVC, SVR, NuSVC
-from tests.estimators.reference import assert_certified, audit, dataset, every_svm, outputs
+from gramian import SVC, SVR, NuSVC, OneClassSVM
+from tests.estimators.reference import (
+    assert_certified,
+    audit,
+    dataset,
+    every_svm,
+    kernel_matrix,
+    outputs,
+)
 
 
 @every_svm
@@ -83,3 +90,21 @@ def test_the_same_bits_on_a_repeat_and_for_any_n_jobs(svm, rows, features, class
         np.testing.assert_array_equal(other.dual_coef_, first.dual_coef_)
         np.testing.assert_array_equal(outputs(other, X[:300]), outputs(first, X[:300]))
         assert other.certificate_ == first.certificate_
+
+
+@pytest.mark.parametrize("svm", [SVC, OneClassSVM])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_float32_bounds_enclose_the_optimum_where_all_rows_end_on_a_bound(svm, kernel):
+    X, y = dataset(svm, 1200, features=12)
+    strength = {"C": 1e-3} if svm is SVC else {}
+    model = svm(kernel=kernel, gamma=0.003, coef0=1, degree=2, **strength).fit(X + 5, y)
+    found = audit(model, X + 5, y)
+    assert found.dual <= model.certificate_.primal
+    assert model.certificate_.dual <= found.primal
+
+
+def test_a_narrow_nu_margin_does_not_magnify_float32_rounding_in_predictions():
+    X, y = dataset(NuSVC, 1200, features=10)
+    model = NuSVC(nu=0.2, gamma=0.02).fit(X, y)
+    exact = kernel_matrix(model, X, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
+    np.testing.assert_allclose(model.decision_function(X), exact, atol=model.tol / 2)

@@ -8,7 +8,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from gramian import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gramian import SVC, SVR, KernelRegressor, NuSVC, NuSVR, OneClassSVM
+from gramian._solvers import limits
+from gramian.duality import verify
 from tests.estimators.reference import assert_certified, audit, dataset, every_svm, outputs
 
 
@@ -110,3 +112,37 @@ def test_a_warm_start_on_unrelated_data_is_still_right(svm, rows, classes):
     X, y = dataset(svm, rows, features=4, classes=classes, seed=1)
     weights = 1.0 * (np.arange(rows) % 9 > 0)
     assert_certified(model.fit(X, y, weights), X, y, weights)
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    """With `max_time=0`, no pass can then be completed, as on large data."""
+    monkeypatch.setattr(limits, "GRACE", -1)
+
+
+@pytest.mark.parametrize(
+    ("svm", "classes"), [(NuSVC, 2), (NuSVC, 3), (NuSVR, 2), (OneClassSVM, 2)], ids=str
+)
+def test_a_start_that_there_is_no_time_to_score_claims_nothing(no_grace, svm, classes):
+    X, y = dataset(svm, 2700, classes=classes)
+    with pytest.warns(ConvergenceWarning, match="max_time=0"):
+        model = svm(gamma=0.5, max_time=0, warm_start=True).fit(X, y)
+    claim = model.certificate_
+    assert (claim.dual, claim.primal, claim.violation) == (-np.inf, np.inf, np.inf)
+    assert np.isfinite(outputs(model, X)).all()
+    assert not verify(model, X, y).faults
+    assert_certified(model.set_params(max_time=None).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SVC(), SVC(probability=True), SVR(), OneClassSVM(), KernelRegressor(loss="quantile")],
+    ids=str,
+)
+def test_a_warm_start_without_time_keeps_the_last_model(no_grace, model):
+    X, y = dataset(type(model), 1200)
+    model = clone(model).set_params(warm_start=True)
+    before = outputs(model.fit(X, y), X)
+    with pytest.warns(ConvergenceWarning, match="max_time=0"):
+        model.set_params(max_time=0).fit(X, y)
+    np.testing.assert_allclose(outputs(model, X), before, atol=2e-3)

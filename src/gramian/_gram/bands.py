@@ -28,7 +28,7 @@ class Bands:
 
     def places(self, rows: Indices, one: int) -> Indices:
         """Where these rows of K lie in a block that starts with band `one`."""
-        return self._place[rows] + (self._band[rows] != one) * len(self._rows[one])
+        return np.asarray(self._place[rows] + (self._band[rows] != one) * len(self._rows[one]))
 
     def _corner(self, gram: Gram, band: int) -> Values:
         if (corner := self._corners.get((band, gram.is_exact))) is None:

@@ -109,7 +109,8 @@ def _may_pay(program: Program) -> bool:
 
 def _leaves(X: NDArray[Any], most_rows: int) -> list[Indices]:
     """Cuts at the mean of the feature that varies most, since a median would cut clusters."""
-    leaves, waiting = [], [np.arange(len(X))]
+    leaves: list[Indices] = []
+    waiting = [np.arange(len(X))]
     while waiting:
         rows = waiting.pop(0)
         if len(rows) > most_rows and len(leaves) + len(waiting) + 2 <= MOST_CELLS:

@@ -147,7 +147,7 @@ class TiledGram(Gram):
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
         with self._memory.lease(len(self) * row_bytes) as buffer:
             slots = len(buffer) // row_bytes
-            store = buffer[: slots * row_bytes].view(self.dtype).reshape(slots, len(self))
+            store: Values = np.ndarray((slots, len(self)), self.dtype, buffer)
             yield CachedGram(self, store)
 
     def _exact_cuts(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:

@@ -90,7 +90,7 @@ class Batch:
         for problem in {int(size.argmax()), int(at_risk.argmax())}:
             own = qp.variables_of(one := slice(problem, problem + 1))
             state = State(qp.part(one), solution.beta[own], solution.score[own])
-            errors.append(sampled_error(self._gram, state, np.flatnonzero(state.beta), np.inf))
+            errors.append(sampled_error(self._gram, state, np.flatnonzero(state.beta), 0, np.inf))
         return max(errors)
 
     def _finish_singly(self, qp: QP, tol: Floats, limits: Limits, rough: Solution) -> Solution:
@@ -99,9 +99,8 @@ class Batch:
         lengths = np.sqrt(np.abs(self._gram.diagonal()))
         noise = EPSILON * lengths.max() * qp.sum_by_problem(np.abs(beta) * lengths[qp.rows])
         unsolved = ~(violations(qp, beta, score) <= tol)
-        stops[unsolved] = np.where(steps >= limits.max_steps, Stop.MAX_ITER, Stop.MAX_TIME)[
-            unsolved
-        ]
+        reasons = np.where(steps >= limits.max_steps, Stop.MAX_ITER, Stop.MAX_TIME)
+        stops[unsolved] = reasons[unsolved]
         indefinite = rough.indefinite
         for problem in np.flatnonzero(unsolved | (noise > DRIFT_SHARE * tol) | limits.polish):
             if limits.is_late() or stops[problem] == Stop.MAX_ITER:
@@ -111,11 +110,7 @@ class Batch:
             start = Solution(beta[own], score[own], steps[one], stops[one])
             gram = self._gram.exact().subset(rows)
             done = solve(gram, alone, tol[problem], limits, start, start.beta)
-            beta[own], score[own], steps[one], stops[one] = (
-                done.beta,
-                done.score,
-                done.steps,
-                done.stops,
-            )
+            beta[own], score[own] = done.beta, done.score
+            steps[one], stops[one] = done.steps, done.stops
             indefinite |= done.indefinite
         return replace(rough, indefinite=indefinite)

@@ -19,6 +19,7 @@ class Stop(IntEnum):
     ROUNDING = 3
     UNBOUNDED = 4
     NO_MARGIN = 5
+    NO_REGION = 6
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ variables on bounds, so the two take turns: SMO frees the variables that should 
 
 import numpy as np
 
-from gramian._gram.workers import blas_threads
+from gramian._gram.workers import Workers, blas_threads
 from gramian._solvers.limits import Limits
 from gramian._solvers.qp import EPSILON
 from gramian._solvers.state import State
@@ -19,11 +19,11 @@ SHIFTS = (1, 30, 1e3, 1e6)
 MIN_SIZE_TO_SPLIT = 48
 
 
-def step(block: Values, state: State, limits: Limits) -> None:
+def step(block: Values, state: State, limits: Limits, workers: Workers) -> None:
     """Move the free variables to their minimum, fixing each that meets a bound on the way."""
     free = np.flatnonzero(state.free())
     qp = state.qp.restricted_to(free)
-    groups = [np.arange(len(free))[part] for part in np.split(np.arange(len(free)), qp.edges[1:-1])]
+    groups = np.split(np.arange(len(free)), qp.edges[1:-1])
     groups = [group for group in groups[: qp.fixed_sums] if len(group)]
     if len(free) <= len(groups):
         return
@@ -34,7 +34,7 @@ def step(block: Values, state: State, limits: Limits) -> None:
         root = _inverse_root(K, groups)
         if root is None:
             return
-        reached = _follow(root, score, beta, qp.lower, qp.upper, groups, limits)
+        reached = _follow(root, score, beta, qp.lower, qp.upper, groups, limits, workers)
         change = reached - beta
         for group in groups:
             score[group] -= score[group].mean()
@@ -93,6 +93,7 @@ def _follow(
     upper: Floats,
     groups: list[Indices],
     limits: Limits,
+    workers: Workers,
 ) -> Floats:
     """Walk along Newton directions, and return where the walk ends.
 
@@ -103,6 +104,7 @@ def _follow(
     fixed = np.empty((len(root), len(root)))
     moving = np.ones(len(beta), bool)
     for count in range(len(root)):
+        workers.check()
         direction = (gradient @ root) * moving
         for group in groups:
             direction[group] -= moving[group] * direction[group].sum() / moving[group].sum()

@@ -10,6 +10,8 @@ from gramian._types import Floats, Mask
 
 # A variable this near a bound, relative to the size of its group, is there but for rounding.
 BOUND_SLACK = 1e-12
+# A kernel's constants are rounded too, which tilts all float32 values alike by up to this share.
+FLOAT32_BIAS = 2 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,17 @@ class Optimality:
 def assess(qp: QP, beta: Floats, score: Floats, doubt: Floats | float = 0.0) -> Optimality:
     """`doubt` bounds the error of the scores, and widens the gap."""
     levels = _levels(qp, beta, score) if qp.fixed_sums else np.zeros(qp.problems)
+    if np.isinf(doubt).any():
+        unknown = np.full(qp.problems, np.inf)
+        return Optimality(levels.reshape(qp.problems, -1), unknown, -unknown, unknown)
     excess = score - qp.spread_by_group(levels)
     dual = qp.sum_by_problem(beta * (score - qp.linear)) / 2
     primal = dual + qp.sum_by_problem(_gains(qp, beta, excess))
     if np.isinf(primal).any():
         primal = np.minimum(primal, _rescaled_primal(qp, beta, score, excess))
     room, violation = blur(qp, beta, doubt), violations(qp, beta, score)
+    if np.any(doubt):
+        room += FLOAT32_BIAS * qp.sum_by_problem(np.abs(beta * (score + qp.linear))) / 2
     return Optimality(levels.reshape(qp.problems, -1), violation, dual - room, primal + room)
 
 

@@ -75,7 +75,9 @@ def minimise(
     for _ in range(MAX_SOLVES):
         fit = solve(lam, guess)
         steps += fit.history[-1].steps
-        path = sorted([*path, trial(fit)], key=lambda entry: -entry.fit.lam)
+        # A fit that had no time to score its start does not know its own values.
+        if math.isfinite(fit.history[-1].violation):
+            path = sorted([*path, trial(fit)], key=lambda entry: -entry.fit.lam)
         best = min(path, key=lambda entry: entry.objective)
         history.append(_certificate(best, steps))
         if fit.stop in (Stop.MAX_ITER, Stop.MAX_TIME) or limits.is_late():

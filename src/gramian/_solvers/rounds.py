@@ -81,12 +81,8 @@ class _Rounds:
         return not np.array_equal(before, self._state.beta)
 
     def _solve_working_set(self, tol: float) -> bool:
-        state, gram, tally, deadline = (
-            self._state,
-            self._gram,
-            self._tally,
-            self._limits.last_moment,
-        )
+        state, gram, tally = self._state, self._gram, self._tally
+        deadline = self._limits.last_moment
         variables, steps_before = self._working_set.choose(), tally.steps
         part, rows = state.in_block(variables)
         solve_block(gram.block(rows, deadline), part, tol, self._limits, tally, gram.workers)

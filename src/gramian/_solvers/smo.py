@@ -80,7 +80,7 @@ def solve_block(
             tally.findings |= Finding.NEEDS_FLOAT64
             return
         workers.check()
-        newton.step(block, state, limits)
+        newton.step(block, state, limits, workers)
         tally.steps, tally.newton_steps = tally.steps + 1, tally.newton_steps + 1
         if tally.newton_steps == NEWTON_STEPS_OF_A_CRAWL:
             tally.findings |= Finding.CRAWLS
@@ -91,11 +91,11 @@ def solve_block(
             return
 
 
-def polish(block: Values, state: State, limits: Limits) -> None:
+def polish(block: Values, state: State, limits: Limits, workers: Workers) -> None:
     """Take a nearly optimal point to the optimum, so that it no longer depends on the path."""
     diagonal = block.diagonal().astype(float)
     for _ in range(MAX_NEWTON_STEPS):
-        newton.step(block, state, limits)
+        newton.step(block, state, limits, workers)
         violation, noise = state.violation(), 4 * state.noise(EPSILON, diagonal)
         if violation <= noise or limits.is_late():
             return

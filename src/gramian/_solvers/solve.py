@@ -21,9 +21,11 @@ from gramian._types import Floats, Indices
 
 # float32 rounds aim this far under the tolerance, to leave room for their error.
 FLOAT32_TARGET = 0.85
-SAMPLE_ROWS = 64
+SAMPLE_ROWS, FURTHEST_MOVED = 64, 12
 # The worst error of all rows is taken to be at most this many times the sample's.
 SAFETY = 2.5
+# The same where the error is local: most of the sample then shows a negligible share of the worst.
+LOCAL_SAFETY, NEGLIGIBLE = 6, 0.005
 # Each float32 pass corrects the last, and errs in proportion to how far it moves. More than this
 # many, or an error this many times the tolerance, show that float32 cannot resolve the problem.
 MAX_FLOAT32_PASSES = 4
@@ -45,10 +47,14 @@ class Solution:
     indefinite: bool = False
     #: What float32 kernel values change in a score; infinite if they were not, or not fully, used.
     float32_error: float = 0.0
-    #: A bound on the error that is left in each score.
+    #: A bound on the error that is left in each score. Infinite if there was no time to find them.
     doubt: Floats | float = 0.0
     #: Certificates from the start to just before the end.
     history: tuple[Certificate, ...] = ()
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(np.isfinite(self.doubt).all())
 
     @classmethod
     def at_zero(cls, qp: QP) -> "Solution":
@@ -60,11 +66,17 @@ def solve(
     gram: Gram, qp: QP, tol: float, limits: Limits, start: Solution, beta: Floats
 ) -> Solution:
     """Solve from the feasible point `beta`, whose scores are reached from those of `start`."""
+    if not start.is_scored:
+        start = Solution.at_zero(qp)
     state = State(qp, start.beta.copy(), start.score.copy())
     tally = Tally(int(start.steps[0]))
     run = _Run(state, tol, limits, tally, start)
     with contextlib.suppress(Overdue), gram.cached() as cached:
-        state.move(np.arange(len(qp)), beta, cached)
+        try:
+            if not np.array_equal(beta, start.beta):
+                state.move(np.arange(len(qp)), beta, cached, limits.last_moment)
+        except Overdue:
+            return _unscored(gram, State(qp, beta.copy(), state.score), start.steps)
         if gram.is_exact or not run.in_float32(cached):
             run.in_float64(cached.exact())
     return Solution(
@@ -79,11 +91,34 @@ def solve(
     )
 
 
-def sampled_error(gram: Gram, state: State, variables: Indices, deadline: float) -> float:
-    """A bound on the error of these variables' scores, from a sample of them in float64."""
+def sampled_error(
+    gram: Gram, state: State, variables: Indices, since: Floats | float, deadline: float
+) -> float:
+    """A bound on the error that these variables' scores have gathered since β was `since`.
+
+    It comes from a sample in float64. Under a narrow kernel only the neighbours of the variables
+    that moved furthest may err, so those put the sample's bound to the test.
+    """
     sample = variables[telling_sample(gram.fragility()[state.qp.rows[variables]], SAMPLE_ROWS)]
-    errors = state.exact_scores(sample, gram, deadline) - state.score[sample]
-    return SAFETY * float(np.abs(errors).max(initial=0))
+    moved = np.flatnonzero(state.beta != since)
+    furthest = np.argsort(np.abs(state.beta - since)[moved], kind="stable")[-FURTHEST_MOVED:]
+    both = np.r_[sample, moved[furthest]]
+    errors = np.abs(state.exact_scores(both, gram, deadline) - state.score[both])
+    bound, worst = SAFETY * errors[: len(sample)].max(initial=0), errors.max(initial=0)
+    is_local = worst > bound or 2 * np.count_nonzero(errors < NEGLIGIBLE * worst) > len(errors)
+    return float(LOCAL_SAFETY * worst if is_local else bound)
+
+
+def _unscored(gram: Gram, state: State, steps: Indices) -> Solution:
+    """A start that there was no time to score. A sample of each group stands in for its level."""
+    free = state.free()
+    for group in state.groups():
+        variables = np.arange(group.start, group.stop)
+        variables = variables[free[group]] if free[group].any() else variables
+        sample = variables[:: len(variables) // SAMPLE_ROWS + 1]
+        state.score[group] = state.fresh_scores(sample, gram).mean()
+    stops = np.array([Stop.MAX_TIME])
+    return Solution(state.beta, state.score, steps, stops, float32_error=math.inf, doubt=math.inf)
 
 
 class _Run:
@@ -91,7 +126,7 @@ class _Run:
         self, state: State, tol: float, limits: Limits, tally: Tally, start: Solution
     ) -> None:
         self._state, self._tol, self._limits, self._tally = state, tol, limits, tally
-        self.float32_error = start.float32_error
+        self._origin, self.float32_error = start.beta, start.float32_error
         self.doubt = np.broadcast_to(start.doubt, len(state.qp)).copy()
         self.history: list[Certificate] = []
         self._rounds = self._next_record = 0
@@ -100,14 +135,17 @@ class _Run:
     def in_float32(self, gram: Gram) -> bool:
         """Descend and correct the scores that matter, in turns. Say whether that was enough."""
         state, tol, deadline = self._state, self._tol, self._limits.last_moment
+        since = self._origin
         for _ in range(MAX_FLOAT32_PASSES):
             descend(gram, state, FLOAT32_TARGET * tol, self._limits, self._tally, self._observe)
-            if self._is_spent():
-                return True
-            if self._tally.findings & (Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED):
+            is_spent = self._is_spent()
+            if not is_spent and self._tally.findings & (Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED):
                 break
-            error = sampled_error(gram, state, np.flatnonzero(state.movable(tol)), deadline)
-            self.float32_error = max(self.float32_error, error)
+            error = sampled_error(gram, state, np.flatnonzero(state.movable(tol)), since, deadline)
+            self.float32_error, since = max(self.float32_error, error), state.beta.copy()
+            if is_spent:
+                self.doubt += error
+                return True
             if not error < MAX_FLOAT32_ERROR * tol:
                 break
             self.doubt += error
@@ -131,7 +169,7 @@ class _Run:
                 self._rescore(gram)
                 self._descend_exactly(gram)
             if self._limits.polish and state.violation() <= self._tol:
-                polish(gram.block(everything), state, self._limits)
+                polish(gram.block(everything), state, self._limits, gram.workers)
         self._certified = max(state.violation(), self._noise(exact)) <= self._tol
 
     def verdict(self, gram: Gram) -> Stop:

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -95,10 +97,11 @@ class State:
 
     def exact_scores(self, variables: Indices, gram: Gram, deadline: float = math.inf) -> Floats:
         """These variables' scores, from scratch and in float64."""
-        support = self._by_row(np.flatnonzero(self.beta), self.beta[self.beta != 0])
-        rows, places = np.unique(self.qp.rows[variables], return_inverse=True)
-        fitted = gram.exact_product(rows, *support, deadline)[places]
-        return -(self.qp.linear + self.qp.ridge * self.beta)[variables] - fitted
+        return self._scores(variables, partial(gram.exact_product, deadline=deadline))
+
+    def fresh_scores(self, variables: Indices, gram: Gram) -> Floats:
+        """These variables' scores, from scratch and in the Gram's own precision."""
+        return self._scores(variables, gram.product_on)
 
     def noise(self, rounding: float, diagonal: Floats, since: Floats | float = 0) -> float:
         """How much of the violation may be rounding that has gathered since β was `since`."""
@@ -109,6 +112,14 @@ class State:
         terms = (self.beta - since)[moved] * lengths
         from_kernel = rounding * lengths.max() * math.sqrt(np.einsum("i,i", terms, terms))
         return float(2 * (from_kernel + EPSILON * np.abs(self.qp.linear[moved]).max()))
+
+    def _scores(
+        self, variables: Indices, product: Callable[[Indices, Indices, Floats], Floats]
+    ) -> Floats:
+        support = self._by_row(np.flatnonzero(self.beta), self.beta[self.beta != 0])
+        rows, places = np.unique(self.qp.rows[variables], return_inverse=True)
+        fitted = product(rows, *support)[places]
+        return -(self.qp.linear + self.qp.ridge * self.beta)[variables] - fitted
 
     def _bounds(self, group: slice) -> tuple[Floats, Floats, Floats]:
         return self.beta[group], self.qp.lower[group], self.qp.upper[group]

@@ -48,7 +48,7 @@ class WorkingSet:
     def choose(self) -> Indices:
         self._rounds += 1
         on_trial = self._rounds % ROUNDS_BETWEEN_TRIALS == 0
-        crowded = np.count_nonzero(self._state.free()) > NEIGHBOURS
+        crowded = int(np.count_nonzero(self._state.free())) > NEIGHBOURS
         self._is_local = crowded and (self._rates[True] > self._rates[False]) != on_trial
         chosen = np.zeros(len(self._state.qp), bool)
         if self._is_local:

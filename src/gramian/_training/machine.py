@@ -61,6 +61,11 @@ class Report:
                 "The solver cannot converge for some pairs of classes: they overlap so much that "
                 "their margin is zero at this nu. Those pairs are left as ties. Raise nu."
             ),
+            Stop.NO_REGION: (
+                "The solver cannot converge on a region: in this kernel's feature space the rows "
+                "surround the origin, so w is zero and predictions are rounding noise. Use "
+                "kernel='rbf', move the data away from the origin, or raise nu."
+            ),
         }.get(self.stop)
 
 

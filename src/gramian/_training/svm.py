@@ -102,7 +102,7 @@ def train(
         np.empty((0, 0)) if kernel is None else centres_of(X, kept[support]),
         np.ascontiguousarray(table[:, support]),
         intercepts,
-        exact=results.float32_error() > FLOAT32_SHARE * settings.tol,
+        exact=results.need_float64(),
         class_sizes=counts if len(counts) > 2 else None,
     )
     machine = Machine(expansion, kept[support], counts)
@@ -150,8 +150,8 @@ class _Results:
             table[job.slots, job.rows] = outcome.coefficients
         return table
 
-    def float32_error(self) -> float:
-        return max(outcome.solution.float32_error for outcome in self.outcomes)
+    def need_float64(self) -> bool:
+        return any(one.solution.float32_error > FLOAT32_SHARE * one.tol for one in self.outcomes)
 
     def report(self, indefinite: bool) -> Report:
         outcomes = self.outcomes

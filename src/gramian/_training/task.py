@@ -26,6 +26,8 @@ from gramian._types import Floats, Indices
 # down, but only this far: a margin can be zero.
 LEAST_TOL_SHARE = 1e-3
 MAX_TIGHTENINGS = 4
+# A one-class tolerance is at most this share of the support vectors' mean score.
+HEIGHT_SHARE = 0.1
 SAMPLE_ROWS = 24
 # Rows that are all alike must not ask for more digits than float64 has.
 LEAST_CONTRAST = 1e-10
@@ -45,6 +47,8 @@ class Outcome:
     intercepts: Floats
     widths: Floats
     bounded: Indices
+    #: The smallest tolerance that was asked of the scores, which ν can put far below the user's.
+    tol: float
     held_out: Floats | None = None
 
     @property
@@ -103,7 +107,10 @@ class Task:
             elif (left_out := folds == fold).any():
                 qp = self._qp(np.where(left_out, 0, self._weights))
                 outcome = self._solve(qp, limits, start, qp.feasible(start.beta))
-                values[left_out] = self._values(qp, outcome)[left_out]
+                if outcome.stop == Stop.MAX_TIME:
+                    stops = np.maximum(stops, Stop.MAX_TIME)
+                if outcome.solution.is_scored:
+                    values[left_out] = self._values(qp, outcome)[left_out]
         return replace(whole, held_out=values, solution=replace(whole.solution, stops=stops))
 
     def _qp(self, weights: Floats) -> QP:
@@ -136,20 +143,30 @@ class Task:
 
     def _solve(self, qp: QP, limits: Limits, start: Solution, beta: Floats) -> Outcome:
         scale = np.ones(qp.problems)
-        if self._form.kind in ("one_class", "nu_svc"):
+        if is_scale_free := self._form.kind in ("one_class", "nu_svc"):
             # With no linear term to set their size, these scores can all be smaller than `tol`.
             scale = np.minimum(scale, qp.sums[:, 0] * self._contrast)
         tol = self._tol * scale
+        least = LEAST_TOL_SHARE * tol
         for _ in range(MAX_TIGHTENINGS):
             solution = self._solver(qp, tol, limits, start, beta)
-            outcome = self._interpret(qp, solution)
-            if self._form.kind != "nu_svc" or outcome.stop:
+            outcome = self._interpret(qp, solution, float(tol.min()))
+            if not is_scale_free or outcome.stop:
                 break
-            wanted = self._tol * np.clip(-outcome.widths, LEAST_TOL_SHARE * scale, 1)
+            wanted = np.clip(self._resolution(qp, outcome), least, self._tol)
             if (outcome.optimality.violation <= wanted).all():
+                outcome = replace(outcome, tol=min(outcome.tol, float(wanted.min())))
                 break
             start, beta, tol = solution, solution.beta, 0.9 * wanted
+        if self._form.kind == "one_class":
+            return self._unless_flat(qp, outcome)
         return self._with_unit_margin(qp, outcome) if self._form.kind == "nu_svc" else outcome
+
+    def _resolution(self, qp: QP, outcome: Outcome) -> Floats:
+        """The violation at which a model whose size ν sets stands clear of its error."""
+        if self._form.kind == "nu_svc":
+            return self._tol * -outcome.widths
+        return HEIGHT_SHARE * _heights(qp, outcome.solution)
 
     @cached_property
     def _contrast(self) -> float:
@@ -160,7 +177,7 @@ class Task:
         least = LEAST_CONTRAST * np.abs(diagonal[rows]).mean()
         return float(min(1, max(abs((diagonal[rows] - means).mean()), least)))
 
-    def _interpret(self, qp: QP, solution: Solution) -> Outcome:
+    def _interpret(self, qp: QP, solution: Solution, tol: float) -> Outcome:
         optimality = assess(qp, solution.beta, solution.score, solution.doubt)
         levels, members = optimality.levels, len(self._rows)
         intercepts, widths = levels.mean(axis=1), (levels[:, 0] - levels[:, -1]) / 2
@@ -170,13 +187,25 @@ class Task:
         bounded = np.add.reduceat(at_bound, self._job.edges[:-1:2])
         if self._form.kind == "one_class":
             intercepts += BOUNDARY_SLACK * np.abs(intercepts)
-        return Outcome(solution, optimality, coefficients, intercepts, widths, bounded)
+        return Outcome(solution, optimality, coefficients, intercepts, widths, bounded, tol)
+
+    def _uncertainty(self, qp: QP, outcome: Outcome) -> Floats:
+        """How large a score may be, and yet be zero at the optimum."""
+        lengths = np.sqrt(qp.sum_by_problem(outcome.solution.beta**2))
+        rounding = 8 * EPSILON * np.abs(self._gram.diagonal()).max() * lengths
+        return np.asarray(outcome.optimality.violation + rounding)
+
+    def _unless_flat(self, qp: QP, outcome: Outcome) -> Outcome:
+        """Where w = 0 is optimal, no point's height exceeds its violation."""
+        if outcome.stop or _heights(qp, outcome.solution) > self._uncertainty(qp, outcome):
+            return outcome
+        stops = np.array([Stop.NO_REGION])
+        return replace(outcome, solution=replace(outcome.solution, stops=stops))
 
     def _with_unit_margin(self, qp: QP, outcome: Outcome) -> Outcome:
         """Divide a ν-SVC by its margin. A margin that cannot be told from zero leaves a tie."""
         solution, margins = outcome.solution, -outcome.widths
-        size = np.abs(self._gram.diagonal()).max() * np.sqrt(qp.sum_by_problem(solution.beta**2))
-        least = outcome.optimality.violation + 8 * EPSILON * size
+        least = self._uncertainty(qp, outcome) if solution.is_scored else np.abs(margins) + EPSILON
         marginless = (margins <= least) & (solution.stops == Stop.CONVERGED)
         # An unfinished fit's margin can be anything, but the signs of its values still count.
         margins = np.where(marginless, np.inf, np.maximum(margins, least + np.finfo(float).tiny))
@@ -204,3 +233,8 @@ class Task:
         if self._form.kind == "nu_svc":
             fitted /= qp.spread_by_problem(outcome.widths)
         return (fitted + qp.spread_by_problem(outcome.intercepts))[: len(self._rows)]
+
+
+def _heights(qp: QP, solution: Solution) -> Floats:
+    """‖w‖² / Σβ of a one-class problem: the mean of w·x over its support vectors."""
+    return np.abs(qp.sum_by_problem(solution.beta * solution.score)) / qp.sums[:, 0]

@@ -25,6 +25,8 @@ class Box:
     total: float | None = 0.0
     tube: float = 0.0
     ridge: Floats | float = 0.0
+    #: Where each β is the difference of two larger variables, their total. Σβ has their rounding.
+    gross: float = 0.0
 
     def objectives(
         self,
@@ -104,5 +106,6 @@ class Box:
     def _is_feasible(self) -> bool:
         slack = NEARLY * np.abs(self.beta)
         inside = ((self.lower - slack <= self.beta) & (self.beta <= self.upper + slack)).all()
-        balanced = self.total is None or abs(self.beta.sum() - self.total) <= slack.sum()
+        allowed = slack.sum() + NEARLY * self.gross
+        balanced = self.total is None or abs(self.beta.sum() - self.total) <= allowed
         return bool(inside and balanced)

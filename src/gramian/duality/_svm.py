@@ -83,7 +83,7 @@ def _nu_tube(box: Box, nu: float, tol: float, noise: float) -> tuple[Box, Object
     least = errors[sizes < (1 - NEARLY) * box.upper].max(initial=0)
     most = errors[sizes > 0].min(initial=np.inf)
     spent = sizes.sum() >= (1 - NEARLY) * budget
-    box = replace(box, tube=(least + most) / 2 if spent else 0.0)
+    box = replace(box, tube=(least + most) / 2 if spent else 0.0, gross=budget)
     # The two directions have a sum each, so their violations do not add up.
     found = box.objectives(
         tol, noise, sides=(box.beta > 0, box.beta < 0) if spent else (sizes < 0,)
