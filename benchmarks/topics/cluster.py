@@ -63,7 +63,7 @@ def on_cluster(X: np.ndarray, workers: int) -> Iterator[da.Array]:
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         ) as cluster,
-        Client(cluster) as client,
+        Client(cluster, direct_to_workers=True) as client,
     ):
         client.run(exec, "import gramian; gramian.SVC, gramian.KernelRidge")
         parts = [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]

@@ -4,27 +4,29 @@ import pytest
 from distributed import Client, LocalCluster
 from scipy import sparse
 
-
-def start_cluster(workers):
-    """Worker processes on loopback, with no web pages."""
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=100,
-    )
+#: Loopback only, and no dashboard.
+PRIVATE = {
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
 
 
 @pytest.fixture(scope="package")
-def client():
+def start_cluster():
+    return lambda workers, **options: LocalCluster(n_workers=workers, **PRIVATE, **options)
+
+
+@pytest.fixture(scope="module")
+def client(start_cluster):
+    """Of two worker processes."""
     with start_cluster(2) as cluster, Client(cluster) as client:
         yield client
 
 
 @pytest.fixture
-def chunked(client):
+def chunked():
     """Makes a Dask array whose chunks are uneven, with an empty one among them."""
 
     def chunked(X):
@@ -39,5 +41,5 @@ def chunked(client):
 def waves():
     """More rows than may travel at once, away from the origin, and a smooth target."""
     random = np.random.default_rng(0)
-    X = random.normal(size=(6000, 14)) * np.geomspace(1, 0.05, 14)
+    X = random.normal(size=(4500, 14)) * np.geomspace(1, 0.02, 14)
     return X + 5, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.05 * random.normal(size=len(X))

@@ -1,0 +1,231 @@
+"""Fits on two worker processes. The tests share one cluster, since it takes seconds to start."""
+
+import os
+import pickle
+import signal
+import tracemalloc
+
+import dask.array as da
+import joblib
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
+
+from gramian import SVC, SVR, KernelRidge, KernelSearchCV, NuSVC, NuSVR, OneClassSVM, kernels
+from gramian._gram.memory import Memory
+from gramian._gram.sharded import gram as sharded
+from gramian._gram.sharded.residents import Residents
+from gramian._gram.sharded.rows import ShardedRows
+from gramian._gram.sources import cross_of, gram_of
+from gramian._gram.workers import Workers
+from gramian.duality import verify
+
+pytestmark = pytest.mark.usefixtures("client")
+
+
+def assert_same_fit(model, X, on_cluster, y, **params):
+    local, remote = (clone(model).fit(rows, y, **params) for rows in (X, on_cluster))
+    assert remote.certificate_.converged
+    assert remote.certificate_.primal == pytest.approx(local.certificate_.primal, rel=1e-5)
+    method = "decision_function" if hasattr(model, "decision_function") else "predict"
+    np.testing.assert_allclose(*(getattr(m, method)(X[:200]) for m in (remote, local)), atol=5e-3)
+    return remote
+
+
+def wide_and_sparse(rows):
+    """More features than values, so that each shard lacks most of the other's."""
+    return sparse.random_array((rows, 3000), density=0.004, format="csr", rng=0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "storage"),
+    [
+        (kernels.Gaussian(0.1), "apart"),
+        (kernels.Linear(), "apart"),
+        (kernels.Gaussian(0.1).normalized() + kernels.FromFunction(rbf_kernel), "apart"),
+        (kernels.Gaussian(0.1), "sparse"),
+        (kernels.Laplacian(0.1), "sparse"),
+        (kernels.ChiSquared(0.1), "sparse"),
+        (kernels.Linear(), "sparse"),
+    ],
+    ids=str,
+)
+def test_every_request_gives_the_values_of_the_whole_matrix(kernel, storage, chunked, monkeypatch):
+    monkeypatch.setattr(sharded, "MOST_VISITORS", 16)
+    random = np.random.default_rng(0)
+    # The two shards choose different origins.
+    X = random.normal(size=(120, 20)) + 3 * (np.arange(120) >= 60)[:, None]
+    X = X if storage == "apart" else wide_and_sparse(120)
+    rows, kept = ShardedRows.of(chunked(X)), np.delete(np.arange(120), [3, 70])
+    order, few = random.permutation(len(kept))[:100], np.array([90, 2, 41])
+    gram = gram_of(kernel, rows, kept, Workers(1), Memory(None), exact=True).subset(order)
+    K, many, V = kernel(X[kept[order]]), np.arange(5, 60), random.normal(size=(120, 2))
+    written, centres = np.empty((3, 100)), np.sort(few)
+    gram.write_rows(few, written, np.array([2, 0, 1]), np.inf)
+    cross, C = cross_of(kernel, rows, centres, Workers(1), exact=True), kernel(X, X[centres])
+    for found, true in [
+        (gram.diagonal(), K.diagonal()),
+        (gram.block(np.r_[few, 2]), K[np.ix_(np.r_[few, 2], np.r_[few, 2])]),
+        (gram.product(many, V[many, 0]), K[:, many] @ V[many, 0]),
+        (gram.exact_product(few, many, V[many, 0]), K[np.ix_(few, many)] @ V[many, 0]),
+        (gram.product_on(many, few, V[few, 0]), K[np.ix_(many, few)] @ V[few, 0]),
+        (gram.multiplier()(V[:100]), K @ V[:100]),
+        (written[[2, 0, 1]], K[few]),
+        (cross.block(order), C[order]),
+        (cross.times(V[:3]), C @ V[:3]),
+        (cross.transposed_times(V), C.T @ V),
+        (cross.normal_times(V[:, 0], V[:3]), C.T @ (V[:, :1] * (C @ V[:3]))),
+        (cross.normal_times(np.full(120, 2.0), V[:3]), 2 * C.T @ C @ V[:3]),
+    ]:
+        np.testing.assert_allclose(found, true, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(),
+        NuSVC(),
+        SVR(C=0.1, epsilon=0.3),
+        NuSVR(C=0.1, nu=0.1),
+        OneClassSVM(nu=0.05),
+        KernelRidge(kernel="rbf", solver="cg", fit_intercept=True),
+        KernelRidge(kernel="rbf", n_centers=100, fit_intercept=True),
+    ],
+    ids=str,
+)
+def test_a_fit_on_the_cluster_is_the_local_fit(model, waves, chunked):
+    X, y = waves
+    target = y > 0 if isinstance(model, SVC | NuSVC) else y
+    weights = np.random.default_rng(0).integers(0, 20, len(y)) / 10
+    remote = assert_same_fit(model, X, chunked(X), target, sample_weight=weights)
+    assert b"distributed" not in pickle.dumps(remote)
+    assert verify(remote, X, target, sample_weight=weights).converged
+
+
+def test_predictions_on_the_cluster_equal_local_ones(waves, chunked):
+    X, y = waves[0][:500], waves[1][:500]
+    names = np.array(["low", "middle", "high"])[np.digitize(y, [-0.5, 0.5])]
+    model = SVC(probability=True, random_state=0).fit(chunked(X), chunked(names))
+    for method in (model.predict, model.decision_function, model.predict_proba):
+        np.testing.assert_array_equal(method(chunked(X)), method(X))
+    assert model.score(chunked(X), chunked(names)) == model.score(X, names) > 0.8
+    ridge = KernelRidge(kernel="rbf").fit(X, np.column_stack([y, -y]))
+    np.testing.assert_array_equal(ridge.predict(chunked(X)), ridge.predict(X))
+
+
+def test_chunks_may_have_unknown_sizes_and_split_the_columns(waves):
+    X, y = waves[0][:600], waves[1][:600]
+    keep = (np.arange(600) % 3 > 0) & (np.arange(600) >= 100)
+    lazy_X, lazy_y = (da.from_array(a, (100, 5)[: a.ndim])[da.from_array(keep, 100)] for a in (X, y))
+    assert np.isnan(lazy_X.shape[0])
+    model = SVR().fit(lazy_X, lazy_y, sample_weight=abs(lazy_y))
+    local = SVR().fit(X[keep], y[keep], sample_weight=abs(y[keep]))
+    assert model.score(lazy_X, lazy_y) == pytest.approx(local.score(X[keep], y[keep]))
+
+
+def test_sparse_chunks_give_a_sparse_model(chunked):
+    X = sparse.random_array((4300, 40), density=0.15, format="csr", rng=0)
+    model = assert_same_fit(SVC(C=0.1), X, chunked(X), X[:, :8].sum(axis=1) > 0.5)
+    assert sparse.issparse(model.support_vectors_)
+    np.testing.assert_array_equal(model.predict(chunked(X)), model.predict(X))
+
+
+def test_one_row_is_enough_for_two_workers():
+    model = KernelRidge().fit(da.ones((1, 2)), [3.0])
+    assert model.predict(da.ones((1, 2))) == pytest.approx([2])
+
+
+def test_a_kernel_on_some_columns_ignores_the_others(waves, chunked):
+    X, y = waves[0][:300].copy(), waves[1][:300]
+    X[200, 5] = np.nan
+    assert_same_fit(SVR(kernel=kernels.Gaussian(0.5).on([0, 1, 2])), X, chunked(X), y)
+
+
+@pytest.mark.parametrize("model", [SVC(C=10), KernelRidge(kernel="rbf", n_centers=50)], ids=str)
+def test_the_client_never_gathers_x(model):
+    X = da.random.default_rng(0).normal(size=(100_000, 100), chunks=(10_000, 100))
+    y = np.arange(len(X)) % 2
+    X = (X + 3 * da.from_array(y, 10_000)[:, None]).persist()
+    tracemalloc.start()
+    try:
+        predictions = model.fit(X, y).predict(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (np.round(predictions) == y).mean() > 0.99
+    # The scheduler is in this process, so the peak includes whatever passes through it.
+    assert peak < X.nbytes / 2
+
+
+def test_a_deadline_leaves_a_usable_model(waves, chunked):
+    X, y = waves
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVR(C=1000, epsilon=0, tol=1e-9, max_time=0.5).fit(chunked(X), y)
+    assert np.isfinite(model.predict(X[:5])).all()
+
+
+def test_bad_input_is_named(waves, chunked):
+    X, y = waves[0][:400].copy(), waves[1][:400]
+    fitted, X[333, 2] = SVR().fit(X, y), np.inf
+    for attempt, message in [
+        (lambda: SVR().fit(chunked(X), y), "infinity at row 333, column 2"),
+        (lambda: fitted.predict(chunked(X)), "infinity at row 333, column 2"),
+        (lambda: fitted.predict(chunked(X[:, 3:])), "11 features"),
+        (lambda: SVR().fit(chunked(X[:300]), y), "X has 300 rows, but y has 400"),
+        (lambda: SVR().fit(da.ones((0, 3)), []), "needs a row"),
+        (lambda: SVR().fit(chunked(y), y), "two dimensions"),
+        (lambda: KernelRidge(kernel="chi2").fit(-da.ones((4, 2)), y[:4]), "non-negative"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+
+
+def test_an_exact_model_too_large_for_this_machine_is_refused(waves, chunked, monkeypatch):
+    monkeypatch.setattr("gramian._solvers.ridge.machine_memory", lambda: 100_000)
+    with pytest.raises(MemoryError, match="Set n_centers"):
+        KernelRidge(kernel="rbf").fit(chunked(waves[0]), waves[1])
+
+
+def test_a_search_spreads_its_candidates(waves):
+    X, y = waves[0][:300], waves[1][:300]
+    grid = {"C": [1, 10], "gamma": [0.1, 0.3, 1, 3]}
+
+    def process(model, X, y):
+        return os.getpid()
+
+    local = KernelSearchCV(SVR(), grid, cv=3).fit(X, y)
+    with joblib.parallel_config(backend="dask"):
+        spread = KernelSearchCV(SVR(), grid, cv=3).fit(X, y)
+        traced = KernelSearchCV(SVR(), grid, cv=3, scoring=process, refit=False).fit(X, y)
+    scores = (search.cv_results_["mean_test_score"] for search in (spread, local))
+    np.testing.assert_allclose(*scores, atol=1e-6)
+    assert os.getpid() not in traced.cv_results_["split0_test_score"]
+
+
+@pytest.mark.parametrize(
+    ("model", "request_name"),
+    [
+        (SVR(C=0.1, epsilon=0.3), "sums_at_home"),
+        (KernelRidge(kernel="rbf", solver="cg"), "times"),
+        (KernelRidge(kernel="rbf", n_centers=100), "product"),
+    ],
+    ids=str,
+)
+def test_a_killed_worker_costs_time_and_not_the_result(
+    model, request_name, waves, chunked, client, monkeypatch
+):
+    client.wait_for_workers(2)
+    victims, ask, requests = client.run(os.getpid), Residents.ask, []
+
+    def ask_after_a_kill(self, method, arguments):
+        requests.append(method.__name__)
+        if requests[-1] == request_name and requests.count(request_name) == 2:
+            os.kill(victims.popitem()[1], signal.SIGKILL)
+        return ask(self, method, arguments)
+
+    monkeypatch.setattr(Residents, "ask", ask_after_a_kill)
+    assert_same_fit(model, waves[0], chunked(waves[0]), waves[1])
+    assert len(victims) == 1
