@@ -61,7 +61,11 @@ def test_a_cluster_without_workers_is_an_error(start_cluster):
 
 def test_a_lost_scheduler_is_an_error(start_cluster, waves, chunked, monkeypatch):
     ask, model = Residents.ask, SVR()
-    with start_cluster(1) as cluster, Client(cluster, timeout=2):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        start_cluster(1) as cluster,
+        Client(cluster),
+    ):
 
         def ask_without_a_scheduler(self, method, arguments):
             if method.__name__ == "sums_at_home":

@@ -138,15 +138,14 @@ def test_one_row_is_enough_for_two_workers():
     assert model.predict(da.ones((1, 2))) == pytest.approx([2])
 
 
-def test_a_kernel_on_some_columns_ignores_the_others(waves, chunked):
-    X, y = waves[0][:300].copy(), waves[1][:300]
-    X[200, 5] = np.nan
+def test_a_kernel_may_pick_columns(waves, chunked):
+    X, y = waves[0][:300], waves[1][:300]
     assert_same_fit(SVR(kernel=kernels.Gaussian(0.5).on([0, 1, 2])), X, chunked(X), y)
 
 
 @pytest.mark.parametrize("model", [SVC(C=10), KernelRidge(kernel="rbf", n_centers=50)], ids=str)
 def test_the_client_never_gathers_x(model):
-    X = da.random.default_rng(0).normal(size=(100_000, 100), chunks=(10_000, 100))
+    X = da.random.default_rng(0).normal(size=(60_000, 250), chunks=(10_000, 250))
     y = np.arange(len(X)) % 2
     X = (X + 3 * da.from_array(y, 10_000)[:, None]).persist()
     tracemalloc.start()

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from gramian._estimators import inputs
+from gramian._estimators.cluster import ScoresOnCluster
 from gramian._estimators.svm import BaseSVM, documented
 from gramian._solvers.certificate import Certificate
 from gramian._training.classes import NuLimit
@@ -39,7 +40,7 @@ def _asks_for_probabilities(estimator: "BaseClassifier") -> bool:
     return True
 
 
-class BaseClassifier(ClassifierMixin, BaseSVM):
+class BaseClassifier(ScoresOnCluster, ClassifierMixin, BaseSVM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of its row."""
         self._fit(X, y, sample_weight)

@@ -6,12 +6,13 @@ from typing import Any, Self
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from gramian._estimators.cluster import ScoresOnCluster
 from gramian._estimators.svm import UNUSED_SEED, BaseSVM, documented
 from gramian._training.settings import Formulation
 from gramian._types import Floats
 
 
-class BaseRegressor(RegressorMixin, BaseSVM):
+class BaseRegressor(ScoresOnCluster, RegressorMixin, BaseSVM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of its row."""
         self._fit(X, y, sample_weight)

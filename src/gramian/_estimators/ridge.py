@@ -64,7 +64,7 @@ RULES = {
 }
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Kernel ridge regression: minimises Σ weight · (y − f(x))² + alpha ‖f‖².
 
     Parameters
