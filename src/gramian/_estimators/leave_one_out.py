@@ -13,6 +13,7 @@ from gramian._estimators.tuning.chains import shared_way, strength_name
 from gramian._estimators.tuning.folds import Data, last_step, require_rows, require_sound
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import METHODS, Reply
+from gramian._estimators.tuning.shared_ridge import require_room_to_leave_out
 from gramian._gram.workers import Workers
 from gramian._training.kernel_values import Unshareable
 
@@ -56,6 +57,7 @@ def leave_one_out(
     data = Data.of(X, y, {} if sample_weight is None else {"sample_weight": sample_weight}, {})
     require_rows(data)
     require_sound(estimator, data)
+    require_room_to_leave_out(estimator, len(data), _resources(estimator))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         reply = _shared(estimator, data, method) or refits.each_row(
             estimator, data, [method], _resources(estimator), math.inf

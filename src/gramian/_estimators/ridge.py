@@ -187,13 +187,7 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
             columns = target.reshape(len(target), -1).astype(float)
             weights = inputs.checked_weights(sample_weight, len(target))
             ridge = Ridge(columns, weights, self._alphas(columns.shape[1]), self.fit_intercept)
-            self.__dict__.pop("_fit_function", None)
-            if is_plain_callable(self):
-                self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
-            elif is_precomputed(self):
-                inputs.require_square(local(points))
-            stored = is_precomputed(self) or is_plain_callable(self)
-            kernel = None if stored else ridge_kernel(self, points.shape[1])
+            kernel = self._take_up_kernel(points)
             solve = self._solve_exactly if self.n_centers is None else self._solve_on_centres
             centres, rows, solution = solve(kernel, points, ridge, limits)
             coefficients = np.zeros((columns.shape[1], centres.shape[0]))
@@ -233,6 +227,17 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
         outputs, dtype = (0 if flat else slice(None)), (np.float32 if single else np.float64)
         self.dual_coef_ = expansion.coefficients[outputs].T.astype(dtype)
         self.intercept_ = expansion.intercepts.astype(dtype)[outputs]
+
+    def _take_up_kernel(self, points: Rows) -> Kernel | None:
+        """None where the user gives its values, which `_matrix` then reads."""
+        self.__dict__.pop("_fit_function", None)
+        if is_plain_callable(self):
+            self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
+        elif is_precomputed(self):
+            inputs.require_square(local(points))
+        else:
+            return ridge_kernel(self, points.shape[1])
+        return None
 
     def _checked_target(self, y: Any, rows: int) -> NDArray[Any]:
         inputs.require_target(self, y)

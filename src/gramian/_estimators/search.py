@@ -23,6 +23,7 @@ from gramian._estimators.tuning.evaluator import Candidate, Evaluation, Evaluato
 from gramian._estimators.tuning.meter import Listener, Meter, search_bar
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import Scoring
+from gramian._estimators.tuning.shared_ridge import require_room_to_leave_out
 from gramian._gram.workers import Workers
 
 RULES = {
@@ -199,6 +200,7 @@ class KernelSearchCV(GridSearchCV):
             )
         else:
             folds.require_rows(data)
+            require_room_to_leave_out(self.estimator, len(data), resources)
         return Evaluator(self.estimator, data, splits, scoring, resources, self.return_train_score)
 
     def _metric_names(self) -> list[str] | None:

@@ -39,6 +39,12 @@ class Ridge:
         least = LEAST_SPREAD * np.abs(counted).max(axis=0) + np.finfo(float).tiny
         return np.asarray(np.maximum(spreads, least))
 
+    def by_alpha(self) -> Iterator[tuple[Mask, "Ridge"]]:
+        """The targets that share an alpha, and with it their matrix, by rising alpha."""
+        for alpha in np.unique(self.alphas):
+            own = self.alphas == alpha
+            yield own, replace(self, targets=self.targets[:, own], alphas=self.alphas[own])
+
     def best_intercepts(self, errors: Floats) -> Floats:
         return np.asarray(self.fit_intercept * (self.weights @ errors) / self.weights.sum())
 
@@ -108,13 +114,10 @@ class RidgeSolution:
 def for_each_alpha(
     ridge: Ridge, guess: Floats | None, solve: Callable[[Ridge, Floats | None], RidgeSolution]
 ) -> RidgeSolution:
-    """Solve together the targets that share an alpha, and with it their matrix."""
-
-    def solved(own: Mask) -> RidgeSolution:
-        part = replace(ridge, targets=ridge.targets[:, own], alphas=ridge.alphas[own])
-        return solve(part, None if guess is None else guess[:, own])
-
-    parts = [solved(ridge.alphas == alpha) for alpha in np.unique(ridge.alphas)]
+    """Solve together the targets that share an alpha."""
+    parts = [
+        solve(part, None if guess is None else guess[:, own]) for own, part in ridge.by_alpha()
+    ]
     places = np.argsort(np.argsort(ridge.alphas, kind="stable"))
     solution = RidgeSolution(
         np.hstack([part.coefficients for part in parts])[:, places],

@@ -41,14 +41,31 @@ def solve_directly(gram: Gram, ridge: Ridge, tol: float, deadline: float) -> Rid
     return solution.without_bounds() if indefinite else solution
 
 
+def errors_left_out(gram: Gram, ridge: Ridge, deadline: float) -> Floats | None:
+    """Each row's error under a fit on the others, for targets of one alpha.
+
+    `ridge_spectrum` has the formula. None unless the system is positive definite.
+    """
+    roots = np.sqrt(ridge.weights)[:, None]
+    with own_threads():
+        factor = _factor(_system(gram, ridge, deadline), ridge.alphas[0], gram.workers, deadline)
+        if factor is None:
+            return None
+        unit = ridge.fit_intercept * roots / np.linalg.norm(roots)
+        diagonal = factor.inverse_diagonal(deadline)[:, None] - unit * factor.solve(unit)
+        return np.asarray(factor.solve(roots * ridge.centred(ridge.targets)) / (roots * diagonal))
+
+
 def _coefficients(gram: Gram, ridge: Ridge, deadline: float) -> tuple[Floats, bool]:
     """The coefficients, and whether the kernel proved indefinite."""
+    from scipy.linalg import lapack
+
     roots, alpha = np.sqrt(ridge.weights)[:, None], ridge.alphas[0]
     with own_threads():
         right = roots * ridge.centred(ridge.targets)
-        solved = _by_cholesky(_system(gram, ridge, deadline), right, alpha, gram.workers, deadline)
-        if solved is not None:
-            return roots * solved, False
+        if _factor(matrix := _system(gram, ridge, deadline), alpha, gram.workers, deadline):
+            return roots * lapack.dpotrs(matrix, right, lower=1)[0], False
+    del matrix
     require_room(len(gram), matrices=2)
     with blas_threads(gram.workers.threads), np.errstate(all="ignore"):
         solved, spectrum = _by_spectrum(_system(gram, ridge, deadline), right)
@@ -77,21 +94,19 @@ def _system(gram: Gram, ridge: Ridge, deadline: float) -> Floats:
     return matrix
 
 
-def _by_cholesky(
-    matrix: Floats, right: Floats, alpha: float, workers: Workers, deadline: float
-) -> Floats | None:
-    """The solution, or None unless the matrix is positive definite by more than its rounding."""
+def _factor(matrix: Floats, alpha: float, workers: Workers, deadline: float) -> Cholesky | None:
+    """In place. None unless the matrix is positive definite by more than its rounding."""
     from scipy.linalg import lapack
 
     # The trace of a positive definite matrix bounds its norm.
     size = matrix.trace()
     try:
-        Cholesky(matrix, workers, deadline)
+        factor = Cholesky(matrix, workers, deadline)
     except np.linalg.LinAlgError:
         return None
     if alpha < SAFE_ALPHA * size and lapack.dpocon(matrix, size, uplo="L")[0] < EPSILON:
         return None
-    return np.asarray(lapack.dpotrs(matrix, right, lower=1)[0])
+    return factor
 
 
 def _by_spectrum(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:

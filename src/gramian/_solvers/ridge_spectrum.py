@@ -6,6 +6,7 @@ coefficients are SGSy, and row i's error under a fit on the others is (GSy)ᵢ /
 
 import numpy as np
 
+from gramian._solvers.ridge import Ridge
 from gramian._types import Floats
 
 # A penalty must leave the system's condition number under this, or rounding decides the answer.
@@ -15,10 +16,11 @@ MATRICES = 3
 
 
 class RidgeSpectrum:
-    def __init__(self, matrix: Floats, targets: Floats, weights: Floats, intercept: bool) -> None:
-        """`matrix` is K, and is overwritten. `targets` has columns, and `weights` are positive."""
+    def __init__(self, matrix: Floats, ridge: Ridge) -> None:
+        """`matrix` is K, and is overwritten. The penalties of `ridge` play no part."""
         from scipy.linalg import blas, eigh
 
+        targets, weights, intercept = ridge.targets, ridge.weights, ridge.fit_intercept
         self._targets, self._roots = targets, np.sqrt(weights)[:, None]
         self._shares = intercept * weights / weights.sum()
         self._means = self._shares @ matrix
@@ -32,7 +34,7 @@ class RidgeSpectrum:
             unit = np.sqrt(self._shares)
             vectors = blas.dger(-1, unit, unit @ vectors, a=vectors, overwrite_a=1)
         self._vectors: Floats = vectors
-        self._projected = vectors.T @ (self._roots * (targets - self._shares @ targets))
+        self._projected = vectors.T @ (self._roots * ridge.centred(targets))
 
     def resolves(self, alphas: Floats) -> bool:
         sizes = np.abs(self._values[:, None] + alphas)
@@ -43,12 +45,11 @@ class RidgeSpectrum:
         coefficients = self._roots * self._solved(alphas)
         return coefficients, self._shares @ self._targets - self._means @ coefficients
 
-    def left_out(self, alphas: Floats) -> Floats:
-        """Each row's prediction by a fit on the others."""
+    def errors_left_out(self, alphas: Floats) -> Floats:
+        """Each row's error under a fit on the others."""
         inverses = 1 / (self._values[:, None] + alphas)
         diagonals = [np.einsum("ij,ij,j->i", self._vectors, self._vectors, d) for d in inverses.T]
-        errors = self._solved(alphas) / (self._roots * np.transpose(diagonals))
-        return np.asarray(self._targets - errors)
+        return np.asarray(self._solved(alphas) / (self._roots * np.transpose(diagonals)))
 
     def _solved(self, alphas: Floats) -> Floats:
         return np.asarray(self._vectors @ (self._projected / (self._values[:, None] + alphas)))

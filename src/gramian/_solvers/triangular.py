@@ -78,6 +78,21 @@ class Cholesky:
         """matrix⁻¹ @ right."""
         return self.backward(self.forward(right))
 
+    def inverse_diagonal(self, deadline: float = math.inf) -> Floats:
+        """The diagonal of matrix⁻¹: the squared lengths of the columns of L⁻¹."""
+
+        def lengths(at: int) -> Floats:
+            top, inverses = self._bands[at].start, self._inverses
+            columns = np.empty((len(self._lower) - top, len(inverses[at])))
+            columns[: len(inverses[at])] = inverses[at]
+            for band, inverse in zip(self._bands[at + 1 :], inverses[at + 1 :], strict=True):
+                self._workers.check(deadline)
+                known = self._lower[band, top : band.start] @ columns[: band.start - top]
+                columns[band.start - top : band.stop - top] = -inverse @ known
+            return np.asarray(np.einsum("ij,ij->j", columns, columns))
+
+        return np.concatenate(self._workers.map(lengths, range(len(self._bands))))
+
     def transposed_times(self, vectors: Floats) -> Floats:
         """Lᵀ @ vectors."""
         total = np.zeros(vectors.shape)

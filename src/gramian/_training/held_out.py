@@ -132,9 +132,11 @@ class Trainer:
         if self.epsilon is not None or not signs_only:
             return np.asarray(sizes > 0)
         # Leaving a row out never raises its margin, and by Joachims' bound lowers it by at most
-        # α·‖φ(x) − φ(z)‖² for the farthest z, which is at most α·4·max k(x, x).
+        # α·‖φ(x) − φ(z)‖² for the farthest z, which is at most α·4·max k(x, x). That holds while
+        # the free variables can take up α with room to spare. Otherwise the intercept may jump.
         margins = problem.signs * whole.values[0]
         fall = sizes * 4 * whole.kernel.gram.diagonal().max()
+        fall[2 * sizes > whole.headroom(problem.signs)] = np.inf
         return np.asarray((sizes > 0) & (margins > -self.tol) & (margins - fall < self.tol))
 
     def _balanced(self, weights: Floats) -> Floats:

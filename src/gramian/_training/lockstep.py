@@ -103,6 +103,12 @@ class Lockstep:
         """Without a free variable, the intercept depends on rows that have no coefficient."""
         return np.asarray(self._solved.free.any(axis=1))
 
+    def headroom(self, directions: Floats) -> Floats:
+        """How far a single variant's free variables can go in all, up (1) or down (−1)."""
+        beta, reach = (array[self._solved.free] for array in (self.beta, self._reach))
+        up, down = (np.maximum(reach, 0) - beta).sum(), (beta - np.minimum(reach, 0)).sum()
+        return np.where(directions > 0, up, down)
+
     def branch(self, variants: int) -> Self:
         """Copies of a single solved variant."""
         twin = copy.copy(self)

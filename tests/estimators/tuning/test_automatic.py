@@ -91,6 +91,14 @@ def test_it_tunes_a_kernel_on_strings_and_numbers():
     assert search.best_score_ == 1
 
 
+def test_the_first_metric_of_a_function_decides_if_none_is_named():
+    def scorer(model, X, y):
+        return {"fit": model.score(X, y), "misfit": -model.score(X, y)}
+
+    search = KernelSearchCV(gramian.Lasso(), scoring=scorer, refit=False, cv=2).fit(*curve(30))
+    assert search.cv_results_["mean_test_fit"].max() > 0.3
+
+
 def test_fixed_parameters_stay():
     search = KernelSearchCV(SVR(gamma=0.3), cv=2)._fit(*curve(40), {}, fixed={"gamma", "epsilon"})
     assert list(search.best_params_) == ["C"]

@@ -12,7 +12,7 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -160,6 +160,28 @@ def test_earlier_steps_are_fitted_once_to_each_training_fold(monkeypatch, refits
     KernelSearchCV(pipeline, grid, cv=3, refit=False).fit(X, y)
     assert seen == [40] * 6
     assert not refits
+
+
+class Memorising(StandardScaler):
+    """Like a target encoder, it gives the rows that it is fitted to other values."""
+
+    def fit_transform(self, X, y=None):
+        return self.fit(X).transform(X) + 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"), [(SVR(), GRID), (gramian.NuSVR(), {"C": [1]}), (KernelRidge(), ALPHAS)]
+)
+def test_training_scores_are_of_the_rows_as_predict_transforms_them(model, grid):
+    pipeline = Pipeline([("first", Memorising()), ("last", model)])
+    grid = {f"last__{name}": values for name, values in grid.items()}
+    assert_same_scores(pipeline, grid, *curve(30), cv=2, return_train_score=True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_fits_that_stop_early_are_those_of_single_fits():
+    assert_same_scores(KernelRidge(kernel="rbf", solver="cg", max_iter=1), ALPHAS, *curve(30), cv=2)
+    assert_same_scores(SVR(warm_start=True, max_iter=5), {"C": [1, 2]}, *curve(30))
 
 
 def test_weights_reach_a_pipelines_last_step_with_and_without_routing():

@@ -1,9 +1,12 @@
 """Leave-one-out equals a fit without each row."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn import kernel_ridge, metrics, svm
 from sklearn.base import clone
+from sklearn.linear_model import SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -32,6 +35,15 @@ def test_a_classifier_agrees_with_scikit_learn(options, count, refits):
         found = leave_one_out(SVC(gamma=0.4, **options), X, y, method=method)
         np.testing.assert_allclose(found, expected, atol=1e-4)
     assert not refits
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_labels_are_right_where_leaving_a_row_out_makes_the_intercept_jump(seed):
+    random, y = np.random.default_rng(seed), np.arange(15) % 2
+    X, own = random.normal(size=(15, 2)) + y[:, None], random.uniform(0.2, 3, 15) ** (seed % 2)
+    expected = by_refits(svm.SVC(C=0.01, gamma=0.5, tol=1e-10), X, y, sample_weight=own)
+    found = leave_one_out(SVC(C=0.01, gamma=0.5), X, y, sample_weight=own)
+    assert found.tolist() == expected.tolist()
 
 
 def test_only_unsettled_support_vectors_are_refitted(monkeypatch):
@@ -79,6 +91,58 @@ def test_what_depends_on_the_rows_is_refitted_for_each(model, method, data, refi
     found = leave_one_out(model, X, y, method=method)
     np.testing.assert_allclose(found, by_refits(model, X, y, method), atol=1e-5)
     assert refits == [19] * 20
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        SGDRegressor(warm_start=True, max_iter=2, random_state=0),
+        SVR(warm_start=True, max_iter=5),
+        SVR(kernel=lambda X, Y: np.tanh(X @ Y.T), C=10),
+        KernelRidge(kernel="rbf", solver="cg", max_iter=1),
+        KernelRidge(kernel="rbf", n_centers=4, random_state=np.random.RandomState(0)),
+    ],
+)
+def test_a_fit_whose_end_depends_on_its_start_knows_nothing_of_the_last(model):
+    X, y = curve(12)
+    np.testing.assert_allclose(leave_one_out(model, X, y), by_refits(model, X, y), atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "sigmoid", lambda x, z: (1 + x @ z) ** 2])
+def test_ridge_has_the_same_errors_from_a_factor_and_from_the_spectrum(kernel, refits):
+    rows = 20 if callable(kernel) else 400
+    (X, y), own = curve(rows), weights(rows)
+    model = KernelRidge(0.1, kernel=kernel, fit_intercept=True)
+    errors = leave_one_out(model, X, y, sample_weight=own) - y
+    search = KernelSearchCV(model, {"alpha": [0.1, 1, 2, 3]}, cv="loo", refit=False)
+    scores = search.fit(X, y, sample_weight=own).cv_results_["mean_test_score"]
+    assert scores[0] == pytest.approx(metrics.r2_score(y, y + errors, sample_weight=own))
+    assert not refits
+
+
+def test_ridge_keeps_within_the_cache_limit_or_refuses_at_once(refits):
+    X, y = curve(1500)
+    search = KernelSearchCV(
+        KernelRidge(kernel="rbf", cache_size=30), {"alpha": [1, 2, 3, 4]}, cv="loo", refit=False
+    )
+    tracemalloc.start()
+    search.set_params(n_jobs=1).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * 2**20
+    with pytest.raises(MemoryError, match="needs cache_size=18"):
+        search.set_params(estimator__cache_size=17).fit(X, y)
+    with pytest.raises(MemoryError, match="needs cache_size=18"):
+        leave_one_out(search.estimator, X, y)
+    assert not refits
+
+
+def test_a_metric_that_refuses_the_answers_costs_no_refits(refits):
+    search = KernelSearchCV(SVC(gamma=1), {"C": [1]}, cv="loo", scoring="f1")
+    with pytest.raises(ValueError, match="multiclass"):
+        search.fit(*classes(20, 3))
+    assert not refits
 
 
 def test_a_class_of_one_row_is_never_predicted_for_it():

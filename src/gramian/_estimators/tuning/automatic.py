@@ -24,6 +24,8 @@ Point = tuple[int, ...]
 # Each round has this many times the rows of the last. The first has at least this many, and this
 # many for each class.
 GROWTH, FEWEST_ROWS, ROWS_PER_CLASS = 4, 600, 40
+# A ridge fit's time grows with the cube of its rows, so its subsets pay sooner.
+FEWEST_RIDGE_ROWS = 250
 # A round on a subset tests each fold on at least this many rows, and keeps this many of each class.
 TEST_ROWS, LEAST_OF_A_CLASS = 2000, 10
 # The candidates that go on to a round of few rows, and to one of many.
@@ -108,6 +110,8 @@ class AutomaticSearch:
         evaluator, fewest = self._folded, FEWEST_ROWS
         if is_classifier(evaluator.estimator):
             fewest = max(fewest, ROWS_PER_CLASS * len(np.unique(evaluator.data.y)))
+        elif SharedRidge.takes(last_step(evaluator.estimator)):
+            fewest = FEWEST_RIDGE_ROWS
         rounds: list[tuple[Evaluator, Subset | None]] = [(evaluator, None)]
         share = 1 / GROWTH
         while share * evaluator.rows() >= fewest:
@@ -168,7 +172,10 @@ class AutomaticSearch:
         self._round.update(zip(new, self._evaluator(list(new.values()), self._subset), strict=True))
 
     def _scores(self, point: Point) -> Floats:
-        return results.scores(self._round[point], self._metric, np.nan)
+        # Of the metrics that a function returns, the first decides unless another is named.
+        names = results.metric_names([self._round[point]]) or [self._metric]
+        metric = self._metric if self._metric in names else names[0]
+        return results.scores(self._round[point], metric, np.nan)
 
     def _ranking(self) -> list[Point]:
         """This round's points, best first. Those that did not converge follow all that did."""

@@ -89,31 +89,31 @@ class Chain:
         return self.complete(self.share(resources), resources)
 
     def share(self, resources: Resources) -> Trials:
-        """The trials that shared work can give. It leaves all errors for `complete` to meet."""
+        """The trials that shared work can give. It leaves fits' errors for `complete` to meet."""
         trials: Trials = {}
         with config_context(**self.config), contextlib.suppress(Exception):
             start, seconds = time.perf_counter(), 0.0
             for reply in self._shared(resources):
                 seconds += time.perf_counter() - start
-                trials[reply.strength, reply.fold] = self._scored(reply)
+                try:
+                    trials[reply.strength, reply.fold] = self._scored(reply)
+                except ValueError as error:
+                    # The metric refuses these answers, and would refuse those of ordinary fits.
+                    trials[reply.strength, reply.fold] = Trial.failed(error, self.scoring)
                 resources.advance(1)
                 start = time.perf_counter()
         return {key: replace(t, fit_time=seconds / len(trials)) for key, t in trials.items()}
 
     def complete(self, trials: Trials, resources: Resources) -> Trials:
         """Add the missing trials by ordinary fits, until the deadline."""
-        trials, name = dict(trials), strength_name(last_step(self.estimator))
+        trials, name = dict(trials), strength_name(model := last_step(self.estimator))
         with config_context(**self.config), contextlib.suppress(Overdue):
             for fold in range(1 if isinstance(self.folds, Data) else len(self.folds)):
-                refitter = None
+                refitter = refits.Refitter(model, resources, self.patience)
                 for place, strength in enumerate(self.strengths):
-                    if (place, fold) in trials:
-                        continue
-                    refitter = refitter or refits.Refitter(
-                        last_step(self.estimator), resources, self.patience
-                    )
-                    setting = {name: strength} if name else {}
-                    trials[place, fold] = self._refit(refitter, setting, fold, resources)
+                    if (place, fold) not in trials:
+                        setting = {name: strength} if name else {}
+                        trials[place, fold] = self._refit(refitter, setting, fold, resources)
         return trials
 
     def _shared(self, resources: Resources) -> Iterator[Reply]:
@@ -134,8 +134,9 @@ class Chain:
                 last_step(whole := clone(self.estimator)).set_params(**setting)
                 reply = refits.each_row(whole, self.folds, METHODS, resources, self.patience)
             else:
-                own, model = self.folds[fold], refitter.model.set_params(**setting)
-                reply = Reply(0, fold, refitter.fit(own.data.take(own.train, model)), model, model)
+                own = self.folds[fold]
+                done = refitter.fit(own.data.take(own.train, last_step(self.estimator)), **setting)
+                reply = Reply(0, fold, done, refitter.model, refitter.model)
                 resources.advance(1)
             seconds = time.perf_counter() - start
             return replace(self._scored(reply), fit_time=seconds)
@@ -151,7 +152,7 @@ class Chain:
         else:
             fold = self.folds[reply.fold]
             test = self._score(reply.test, fold, fold.test)
-            train = self._score(reply.train, fold, fold.train) if self.on_train else None
+            train = self._score(reply.train, fold, fold.seen) if self.on_train else None
         return Trial(test, train, 0.0, time.perf_counter() - start, reply.converged)
 
     def _score(self, model: Any, fold: Fold, rows: Indices) -> Any:

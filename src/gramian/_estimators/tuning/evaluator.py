@@ -123,15 +123,17 @@ class Evaluator:
         for number, fold in folds.items():
             if subset and isinstance(fold, Fold):
                 train, test = self.splits[number]
-                train = subset.of(fold.train, train, subset.train)
                 folds[number] = replace(
-                    fold, train=train, test=subset.of(fold.test, test, subset.test)
+                    fold,
+                    train=subset.of(fold.train, train, subset.train),
+                    test=subset.of(fold.test, test, subset.test),
+                    seen=subset.of(fold.seen, train, subset.train),
                 )
         return folds
 
     def _prepare(self, estimator: Any, train: Any, test: Any) -> Fold | Exception:
         try:
-            return Fold.prepared(estimator, self.data, train, test)
+            return Fold.prepared(estimator, self.data, train, test, self.on_train)
         except Exception as error:
             return error
 

@@ -79,26 +79,31 @@ class Fold:
     data: Data
     train: Indices
     test: Indices
+    #: The training rows as `predict` gets them, which a `fit_transform` need not give.
+    seen: Indices
     #: The fitted earlier steps…
     head: Pipeline | None = None
     #: …the data that they were given, and its row for each row of `data`.
     raw: tuple[Data, Indices] | None = None
 
     @classmethod
-    def prepared(cls, estimator: Any, data: Data, train: Indices, test: Indices) -> Self:
+    def prepared(
+        cls, estimator: Any, data: Data, train: Indices, test: Indices, on_train: bool = False
+    ) -> Self:
         """Fit the earlier steps to the training rows, and put all rows through them."""
         if type(estimator) is not Pipeline:
-            return cls(data, train, test)
+            return cls(data, train, test, train)
         if len(estimator) == 1:
-            return cls(replace(data, fit_params=_by_step(estimator, data)[1]), train, test)
+            return cls(replace(data, fit_params=_by_step(estimator, data)[1]), train, test, train)
         head, known = clone(estimator[:-1]), data.take(train, estimator)
         first = head.fit_transform(known.X, known.y, **_by_step(estimator, known)[0])
-        second = head.transform(data.take(test, estimator, train).X)
-        rows = np.concatenate([train, test])
+        scored = np.concatenate([test, train]) if on_train else test
+        second = head.transform(data.take(scored, estimator, train).X)
+        rows = np.concatenate([train, scored])
         both = data.beside(_stacked(first, second), rows)
         both = replace(both, fit_params=_by_step(estimator, both)[1])
-        places = np.arange(len(rows))
-        return cls(both, places[: len(train)], places[len(train) :], head, (data, rows))
+        train, test, seen = np.split(np.arange(len(rows)), [len(train), len(train) + len(test)])
+        return cls(both, train, test, seen if on_train else train, head, (data, rows))
 
 
 def is_ours(estimator: Any) -> bool:

@@ -22,8 +22,8 @@ class Resources:
 
     def room(self, estimator: Any) -> float:
         """The bytes that one chain may fill with kernel values."""
-        limit = getattr(estimator, "cache_size", None)
-        return (machine_memory() / 4 if limit is None else limit * 2**20) / self.users
+        limit, memory = getattr(estimator, "cache_size", None), machine_memory()
+        return (memory / 4 if limit is None else min(memory, limit * 2**20)) / self.users
 
     def seconds_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())

@@ -61,7 +61,9 @@ class SharedSVM:
             raise Unshareable
 
     def folds(self, folds: Sequence[Fold], on_train: bool) -> Iterator[Reply]:
-        used = np.unique(np.concatenate([rows for f in folds for rows in (f.train, f.test)]))
+        used = np.flatnonzero(
+            np.bincount(np.hstack([np.r_[f.train, f.test, f.seen] for f in folds]))
+        )
         if is_precomputed(self._model) and folds[0].head is not None:
             raise Unshareable
         data = folds[0].data
@@ -75,7 +77,7 @@ class SharedSVM:
             if math.comb(len(self._classes), 2) > MAX_PAIRS_PER_FOLD * len(folds):
                 raise Unshareable
             weights = np.array([self._with_class_weights(labels, row) for row in weights])
-        sides = [[used.searchsorted(rows) for rows in (fold.test, fold.train)] for fold in folds]
+        sides = [[used.searchsorted(rows) for rows in (fold.test, fold.seen)] for fold in folds]
         for place, held_out in enumerate(trainer.folds(weights, self._strengths)):
             for number, values in enumerate(held_out.values):
                 answers = [self._answers(values[rows]) for rows in sides[number][: 1 + on_train]]
