@@ -12,33 +12,32 @@ from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
 from benchmarks.comparison import Comparison
-from benchmarks.workloads import Split, large_covtype
+from benchmarks.workloads import Split, clouds, large_covtype
 from gramian import SVC, KernelRidge
 
 CHUNK_ROWS = 10_000
-#: Each model with its rows of covtype. One worker takes over half a minute for them.
-FITS = {
-    "Nyström with 2,000 centres": (
-        KernelRidge(0.01, kernel="rbf", gamma=8, fit_intercept=True, n_centers=2_000),
-        500_000,
-    ),
-    "Exact ridge": (KernelRidge(1, kernel="rbf", gamma=2, solver="cg"), 100_000),
-    "`SVC`": (SVC(C=1, gamma=2), 300_000),
-}
 
 
 def measure(data: Path) -> list[Comparison]:
-    return [compare(name, model, large_covtype(data, rows)) for name, (model, rows) in FITS.items()]
+    """One worker takes a little over half a minute for each fit."""
+    nystrom = KernelRidge(0.01, kernel="rbf", gamma=8, fit_intercept=True, n_centers=2_400)
+    exact = KernelRidge(1, kernel="rbf", gamma=2, solver="cg")
+    embeddings = clouds(27_000, 768, 2, 0.06)(data)
+    return [
+        compare("Nyström with 2,400 centres", nystrom, "covtype", large_covtype(data, 500_000)),
+        compare("Exact ridge", exact, "covtype", large_covtype(data, 65_000)),
+        compare("`SVC`", SVC(C=10, gamma=1 / 768), "768 synthetic features", embeddings),
+    ]
 
 
-def compare(name: str, model: Any, split: Split) -> Comparison:
+def compare(name: str, model: Any, data: str, split: Split) -> Comparison:
     local_seconds, local = timed(model, split.X, split.y)
     seconds, apart = {}, 0.0
     for workers in (1, 2):
         with on_cluster(split.X, workers) as X:
             seconds[workers], objective = timed(model, X, split.y)
         apart = max(apart, abs(objective / local - 1))
-    work = f"{name} on {len(split.y):,} rows of covtype, two Dask workers"
+    work = f"{name} on {len(split.y):,} rows of {data}, two Dask workers"
     note = f"objectives within {apart:.1e} of the local fit's, which takes {local_seconds:.3g} s"
     return Comparison(work, "one worker", seconds[2], seconds[1], note=note)
 
@@ -65,7 +64,7 @@ def on_cluster(X: np.ndarray, workers: int) -> Iterator[da.Array]:
         ) as cluster,
         Client(cluster, direct_to_workers=True) as client,
     ):
-        client.run(exec, "import gramian; gramian.SVC, gramian.KernelRidge")
+        client.run(load_gramian)
         parts = [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
         chunks = zip(client.scatter(parts), parts, strict=True)
         array = da.concatenate(
@@ -73,3 +72,7 @@ def on_cluster(X: np.ndarray, workers: int) -> Iterator[da.Array]:
         ).persist()
         wait(array)
         yield array
+
+
+def load_gramian() -> None:
+    """A worker has to import this module to run it, and with it the estimators."""

@@ -119,7 +119,9 @@ def test_predictions_on_the_cluster_equal_local_ones(waves, chunked):
 def test_chunks_may_have_unknown_sizes_and_split_the_columns(waves):
     X, y = waves[0][:600], waves[1][:600]
     keep = (np.arange(600) % 3 > 0) & (np.arange(600) >= 100)
-    lazy_X, lazy_y = (da.from_array(a, (100, 5)[: a.ndim])[da.from_array(keep, 100)] for a in (X, y))
+    lazy_X, lazy_y = (
+        da.from_array(a, (100, 5)[: a.ndim])[da.from_array(keep, 100)] for a in (X, y)
+    )
     assert np.isnan(lazy_X.shape[0])
     model = SVR().fit(lazy_X, lazy_y, sample_weight=abs(lazy_y))
     local = SVR().fit(X[keep], y[keep], sample_weight=abs(y[keep]))
