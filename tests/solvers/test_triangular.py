@@ -1,10 +1,17 @@
 import numpy as np
 import pytest
 
-from gramian._gram.workers import Overdue, Workers
+from gramian._gram.workers import Overdue, Workers, blas_threads
 from gramian._solvers.triangular import SIDE, Cholesky, add_outer
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread():
+    """As in a fit. BLAS's own threads would contend with the workers'."""
+    with blas_threads(1):
+        yield
 
 
 @pytest.mark.parametrize("order", "CF")

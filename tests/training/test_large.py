@@ -108,3 +108,12 @@ def test_a_narrow_nu_margin_does_not_magnify_float32_rounding_in_predictions():
     model = NuSVC(nu=0.2, gamma=0.02).fit(X, y)
     exact = kernel_matrix(model, X, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
     np.testing.assert_allclose(model.decision_function(X), exact, atol=model.tol / 2)
+
+
+@pytest.mark.parametrize("seed", range(9, 12))
+def test_a_few_distant_rows_are_not_left_to_float32(seed):
+    """Expanding the square gets k(x, x) wrong by 0.004 for some of them, and right for the rest."""
+    X, y = dataset(SVR, 1050, features=40, seed=seed)
+    X[:40] += 30
+    model = SVR(gamma=0.37, C=100, epsilon=0).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, atol=1.1 * model.tol)

@@ -29,6 +29,8 @@ MAX_ROUNDING = 1e-4
 # Squares of kernel values must stay well inside float32's range.
 FLOAT32_RANGE = (1e-12, 1e12)
 SAMPLE_ROWS = 24
+# A row this many times as fragile as most may err in k(x, x) alone, and there only by chance.
+OUTLYING, SAMPLE_ROWS_WITH_OUTLIERS = 30, 160
 # Below this cost, computing a row again is faster than keeping it. Wider vectors speed up the
 # arithmetic, but not the memory. A small problem's few rows are read many times, and so pay sooner.
 MIN_COST_TO_CACHE = 8 * native.LANES
@@ -190,7 +192,9 @@ class TiledGram(Gram):
         scale = np.abs(self._diagonal)
         if not FLOAT32_RANGE[0] < scale.max() < FLOAT32_RANGE[1]:
             return math.inf
-        rows = telling_sample(self.fragility(), SAMPLE_ROWS)
+        fragility = self.fragility()
+        has_outliers = fragility.max() > OUTLYING * np.median(fragility[:: len(self) // 100])
+        rows = telling_sample(fragility, SAMPLE_ROWS_WITH_OUTLIERS if has_outliers else SAMPLE_ROWS)
         places, exact = np.arange(len(rows)), np.empty((len(rows), len(rows)))
         self._program.exact_tiles(rows, rows).store(places, places, exact)
         error = np.abs(self.block(rows) - exact).max() / max(np.abs(exact).max(), FLOAT32_RANGE[0])

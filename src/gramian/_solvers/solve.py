@@ -97,16 +97,22 @@ def sampled_error(
     """A bound on the error that these variables' scores have gathered since β was `since`.
 
     It comes from a sample in float64. Under a narrow kernel only the neighbours of the variables
-    that moved furthest may err, so those put the sample's bound to the test.
+    that moved furthest may err, so those, and the most fragile of them, put the bound to the test.
     """
-    sample = variables[telling_sample(gram.fragility()[state.qp.rows[variables]], SAMPLE_ROWS)]
-    moved = np.flatnonzero(state.beta != since)
-    furthest = np.argsort(np.abs(state.beta - since)[moved], kind="stable")[-FURTHEST_MOVED:]
-    both = np.r_[sample, moved[furthest]]
+    rows, fragility = state.qp.rows, gram.fragility()[state.qp.rows]
+    sample = variables[telling_sample(fragility[variables], SAMPLE_ROWS)]
+    moved = np.abs(np.bincount(rows, state.beta - since))[rows]
+    both = np.r_[sample, _largest(moved), _largest(moved * fragility)]
     errors = np.abs(state.exact_scores(both, gram, deadline) - state.score[both])
     bound, worst = SAFETY * errors[: len(sample)].max(initial=0), errors.max(initial=0)
     is_local = worst > bound or 2 * np.count_nonzero(errors < NEGLIGIBLE * worst) > len(errors)
     return float(LOCAL_SAFETY * worst if is_local else bound)
+
+
+def _largest(values: Floats) -> Indices:
+    places = np.flatnonzero(values)
+    count = min(FURTHEST_MOVED, len(places))
+    return places[np.argpartition(values[places], -count)[-count:]] if count else places
 
 
 def _unscored(gram: Gram, state: State, steps: Indices) -> Solution:
