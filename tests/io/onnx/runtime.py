@@ -20,6 +20,7 @@ def run(model, inputs):
 def assert_same(model, rows, inputs=None, tolerance=1e-11):
     """Each of the model's methods has its output, with the same shape and values."""
     found = run(model, rows if inputs is None else inputs)
+    found.pop("unseen", None)
     assert set(found) == {name for name, method in METHODS.items() if hasattr(model, method)}
     for name, values in found.items():
         wanted = getattr(model, METHODS[name])(rows)

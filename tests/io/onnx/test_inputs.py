@@ -58,11 +58,12 @@ def test_a_table_model_takes_raw_columns(model, flags):
 
 
 def test_usual_spellings_gaps_and_unseen_categories_are_read_as_the_model_reads_them():
-    cities = ["KÖLN", "köln", "New York", "New york", "NA", "?", "", "NaN", "Lima"]
+    cities = ["KÖLN", " köln", "New York ", " New york ", "NA", "?", "", "NaN", "Lima"]
     new = TABLE[:9].assign(**{"home city": cities, "zone": ["7.0", "3", ""] * 3})
     model = train()
     with pytest.warns(UserWarning, match="Lima"):
         assert_same(model, new, columns(new))
+    assert run(model, columns(new))["unseen"].tolist() == [0] * 8 + [1]
 
 
 def test_columns_may_have_the_names_of_the_graphs_own_values():

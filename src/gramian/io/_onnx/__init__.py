@@ -19,7 +19,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> "ModelPro
 
     The graph takes a float64 matrix ``X`` or, for a model trained on a table, one vector for each
     column. Its outputs are ``prediction`` and, where the model has `decision_function` and
-    `predict_proba`, ``scores`` and ``probabilities``.
+    `predict_proba`, ``scores`` and ``probabilities``. With columns of categories, ``unseen`` counts
+    each row's cells that match none.
 
     Parameters
     ----------

@@ -8,6 +8,9 @@ from gramian._tables.features import Category, Feature, Number
 from gramian._tables.scaling import Scaling
 from gramian.io._onnx.graph import Graph, Value, require_room
 
+# The places of a strange category, and of a gap where training had none. Neither has an indicator.
+UNSEEN, GAP = -1, -2
+
 
 def matrix(graph: Graph, width: int, scaling: Scaling | None) -> Value:
     require_room(8 * width)
@@ -19,31 +22,44 @@ def matrix(graph: Graph, width: int, scaling: Scaling | None) -> Value:
     return (rows - shifts) / divisors
 
 
-def table(graph: Graph, encoding: Encoding) -> Value:
-    blocks = [_block(graph, feature) for feature in encoding.features]
-    return Value.beside(*blocks).finite("A column holds infinity")
+def table(graph: Graph, encoding: Encoding) -> tuple[Value, dict[str, Value]]:
+    """The features, and the output that stands in for the notice of unseen categories."""
+    blocks, places = [], []
+    for feature in encoding.features:
+        if isinstance(feature, Category):
+            places.append(_places(graph, feature))
+            blocks.append(places[-1].apply("Equal", np.arange(feature.width)).counted())
+        else:
+            blocks.append(_number(graph, feature))
+    features = Value.beside(*blocks).finite("A column holds infinity")
+    if not places:
+        return features, {}
+    unseen = Value.beside(*places).apply("Equal", UNSEEN).counted(np.int64).sum(1)
+    return features, {"unseen": unseen}
 
 
-def _block(graph: Graph, feature: Feature) -> Value:
+def _number(graph: Graph, feature: Feature) -> Value:
     name = feature.column.name
     if isinstance(feature, Number):
         cells = graph.input(name, float).apply("Unsqueeze", [1])
         filled = cells.apply("IsNaN").apply("Where", float(feature.fill), cells)
         return (filled - float(feature.shift)) / float(feature.divisor)
-    if isinstance(feature, Category):
-        known = _spellings(feature)
-        positions = graph.input(name, object).apply(
-            "LabelEncoder",
-            domain="ai.onnx.ml",
-            keys_strings=list(known),
-            values_int64s=list(known.values()),
-            default_int64=-1,
-        )
-        return positions.apply("Unsqueeze", [1]).apply("Equal", np.arange(feature.width)).counted()
     raise ValueError(
         f"ONNX cannot hold the {feature.column.kind} column {name!r}: it takes numbers, Booleans "
         "and categories. Train with --ignore for that column, or predict with gramian.load."
     )
+
+
+def _places(graph: Graph, category: Category) -> Value:
+    known = _spellings(category)
+    places = graph.input(category.column.name, object).apply(
+        "LabelEncoder",
+        domain="ai.onnx.ml",
+        keys_strings=list(known),
+        values_int64s=list(known.values()),
+        default_int64=UNSEEN,
+    )
+    return places.apply("Unsqueeze", [1])
 
 
 def _spellings(category: Category) -> dict[str, int]:
@@ -54,5 +70,10 @@ def _spellings(category: Category) -> dict[str, int]:
         for text in texts
         for spelling in (text, text.upper(), text.title(), text.capitalize(), f"{text}.0")
     )
-    positions = {text: category.positions.get(notation.key(text)) for text in usual}
-    return {text: position for text, position in positions.items() if position is not None}
+    places = {"": GAP} | category.positions
+    return {
+        padded: places[key]
+        for text in dict.fromkeys(usual)
+        if (key := notation.key(text)) in places
+        for padded in (text, f" {text}", f"{text} ", f" {text} ")
+    }

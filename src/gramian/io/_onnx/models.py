@@ -36,16 +36,16 @@ def convert(model: Any) -> ModelProto:
         )
     check_is_fitted(estimator)
     if encoding is None:
-        graph = Graph()
+        graph, notices = Graph(), Outputs()
         rows = inputs.matrix(graph, _width(estimator), predictor._scaling)
     else:
         graph = Graph(reserved=encoding.names)
-        rows = inputs.table(graph, encoding)
+        rows, notices = inputs.table(graph, encoding)
 
     outputs = OUTPUTS[type(estimator)](estimator, rows)
     if target := predictor._target_scaling:
         outputs["prediction"] = outputs["prediction"] * target.divisors + target.shifts
-    for name, value in outputs.items():
+    for name, value in (outputs | notices).items():
         graph.output(name, value)
     converted = graph.model(type(estimator).__name__)
     if hasattr(estimator, "classes_"):
