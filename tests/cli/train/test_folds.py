@@ -48,10 +48,19 @@ def test_time_with_groups_drops_the_held_out_groups_from_training():
 
 def test_a_class_with_fewer_rows_than_folds_is_reported():
     sample = Sample(ROWS, np.repeat(["a", "b"], [57, 3]))
-    with pytest.warns(UserWarning, match=r"class 'b' \(3\) than folds \(5\)"):
+    with pytest.warns(UserWarning, match="5 rows of the class 'b', but there are only 3"):
         assert len(make_folds(sample, Task.CLASSES, None, 0)) == 5
     with pytest.raises(ValueError, match="4 rows of the class 'b', but there are only 3"):
         make_folds(sample, Task.CLASSES, 4, 0)
+
+
+@pytest.mark.parametrize(
+    ("cv", "columns"), [("loo", {}), (3, {"groups": GROUPS}), (3, {"times": np.arange(60.0)})]
+)
+def test_a_rare_class_is_reported_for_every_kind_of_fold(cv, columns):
+    labels = np.array([*"ab" * 29, *"ac"])
+    with pytest.warns(UserWarning, match="class 'c', but there are only 1"):
+        make_folds(Sample(ROWS, labels, **columns), Task.CLASSES, cv, 0)
 
 
 def test_a_fold_with_one_class_to_train_on_is_refused():

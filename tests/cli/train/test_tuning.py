@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gramian import load
-from gramian._cli.train import progress
+from gramian._cli.train import progress, tuning
 from gramian._tables.scaling import Scaling
 
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def data(shell):
 
 @pytest.mark.parametrize(("name", "score"), [("classes", "accuracy"), ("values", "r2")])
 def test_tuning_finds_what_the_default_width_misses(shell, name, score):
-    tuned, given = (shell.json(f"train {name}.npz {flags}") for flags in ("", "-C 1"))
+    tuned, given = (shell.json(f"train {name}.npz {flags}") for flags in ("--cv 3", "-C 1"))
     assert tuned["test"][score] > max(0.85, given["test"][score] + 0.15)
     assert tuned["cv"]["candidates"] > 10
     assert not {"cv", "flags"} & given.keys()
@@ -36,17 +36,17 @@ def test_tuning_finds_what_the_default_width_misses(shell, name, score):
 @pytest.mark.parametrize(
     ("command", "chosen"),
     [
-        ("few_classes.npz --probability", {"-C", "--gamma"}),
-        ("few_classes.npz --gamma 2 --metric f1", {"-C"}),
+        ("few_classes.npz --probability --cv 2", {"-C", "--gamma"}),
+        ("few_classes.npz --gamma 2 --metric f1 --cv 2", {"-C"}),
         ("few_classes.npz --kernel 'gaussian(sigma=2) + 0.5*linear()'", {"-C"}),
         ("few_classes.npz --kernel 'polynomial(3)' --cv 2", {"-C", "--gamma"}),
-        ("few_classes.npz --kernel 'matern(nu=0.5)'", {"-C", "--kernel"}),
+        ("few_classes.npz --kernel 'matern(nu=0.5)' --cv 2", {"-C", "--kernel"}),
         ("few_classes.npz --model nu-svc --cv 2", {"--nu", "--gamma"}),
         ("few_classes.npz --centers 20 --cv 2", {"--alpha", "--gamma"}),
         ("few_values.npz --cv 2", {"-C", "--gamma", "--epsilon"}),
         ("few_values.npz --epsilon 0.2 --kernel linear --metric mae", {"-C"}),
         ("few_values.npz --model nu-svr --nu 0.3 --cv 2", {"-C", "--gamma"}),
-        ("few_values.npz --model ridge --cv loo", {"--alpha", "--gamma"}),
+        ("few_values.npz --model ridge --cv loo --scale none", {"--alpha", "--gamma"}),
         ("few_values.npz --centers 20 --cv 2", {"--alpha", "--gamma"}),
         ("few_values.npz --model lasso", {"--alpha"}),
     ],
@@ -65,6 +65,19 @@ def test_the_search_never_scales_by_a_row_that_it_holds_out(shell, monkeypatch):
     shell("train few_classes.npz --cv 4")
     # The whole data sets the start of the search and the model. Both phases prepare four folds.
     assert sorted(sizes) == [30] * 8 + [40] * 2
+
+
+@pytest.mark.parametrize("most", [20, 19])
+def test_nor_does_a_search_by_leave_one_out_however_many_the_rows(shell, monkeypatch, most):
+    np.savez("tiny", X=X[:20], y=WAVE[:20] > 0)
+    sizes, scale = [], Scaling.__call__
+    monkeypatch.setattr(tuning, "MAX_ROWS_TO_TUNE_BY_LOO", most)
+    monkeypatch.setattr(Scaling, "__call__", lambda s, X: sizes.append(len(X)) or scale(s, X))
+    err = shell("train tiny.npz --cv loo --gamma 1")[1]
+    # Validation alone holds out each row once.
+    assert (sizes.count(1) > 20) == ("5 folds choose the parameters" not in err) == (most == 20)
+    assert sizes.count(20) == 2
+    assert 16 in sizes
 
 
 def test_leave_one_out_refits_the_scaling_and_the_width_for_each_row(shell):

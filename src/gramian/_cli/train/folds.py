@@ -71,6 +71,7 @@ def make_folds(sample: Sample, task: Task, cv: int | str | None, seed: int) -> F
     folds = Folds(len(sample), splits)
     if labels is not None:
         _require_two_classes(folds, labels)
+        _warn_of_a_rare_class(labels, 2 if cv == LOO else len(folds))
     return folds
 
 
@@ -86,14 +87,8 @@ def _count(cv: int | str | None, available: int, things: str, spare: int = 0) ->
 
 
 def _stratified(labels: NDArray[Any], cv: int | str | None, seed: int) -> list[Split]:
-    classes, sizes = np.unique(labels, return_counts=True)
-    rarest = f"rows of the class {classes[sizes.argmin()].item()!r}"
-    count = _count(cv, sizes.min() if cv else sizes.max(), rarest)
-    if sizes.min() < count:
-        warn(
-            f"There are fewer {rarest} ({sizes.min()}) than folds ({count}), so cross-validation "
-            "says little about that class."
-        )
+    sizes = _sizes(labels)
+    count = _count(cv, sizes.min() if cv else sizes.max(), _rarest(labels))
     splitter = model_selection.StratifiedKFold(count, shuffle=True, random_state=seed)
     with warnings.catch_warnings(action="ignore"):
         return list(splitter.split(labels, labels))
@@ -133,6 +128,18 @@ def _forward(times: Floats, groups: Indices | None, cv: int | str | None) -> lis
 
 def _sizes(labels: NDArray[Any]) -> Indices:
     return np.unique(labels, return_counts=True)[1]
+
+
+def _rarest(labels: NDArray[Any]) -> str:
+    return f"rows of the class {np.unique(labels)[_sizes(labels).argmin()].item()!r}"
+
+
+def _warn_of_a_rare_class(labels: NDArray[Any], needed: int) -> None:
+    if (least := _sizes(labels).min()) < needed:
+        warn(
+            f"The folds need {needed} {_rarest(labels)}, but there are only {least}, so "
+            "cross-validation says little about that class."
+        )
 
 
 def _require_two_classes(folds: Folds, labels: NDArray[Any]) -> None:

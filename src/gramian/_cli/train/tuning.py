@@ -12,12 +12,16 @@ from gramian import KernelSearchCV
 from gramian._cli.models import flag
 from gramian._cli.options import Task
 from gramian._cli.sample import Sample
-from gramian._cli.train.folds import LOO, Folds
+from gramian._cli.terminal import warn
+from gramian._cli.train.folds import DEFAULT_FOLDS, LOO, Folds, make_folds
 from gramian._cli.train.metrics import METRICS
 from gramian._cli.train.progress import time_left_bar
 from gramian._cli.train.recipe import Recipe
 from gramian._types import Indices, Matrix
 from gramian.kernels._expression import kernel_text
+
+# Features that are prepared anew without each row cost each candidate a fit for each row.
+MAX_ROWS_TO_TUNE_BY_LOO = 200
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ def tune(recipe: Recipe, sample: Sample, folds: Folds, metric: str, **running: A
     if recipe.family.task is Task.CLASSES:
         # Numbered classes make the later of two the positive one, whatever its name.
         y = np.unique(np.asarray(y), return_inverse=True)[1]
-    # Leave-one-out is quick only on fixed features. They guide the choice, but not its score.
-    if recipe.preprocesses and folds.splits is not None:
+    if recipe.preprocesses:
+        folds = _affordable(folds, recipe, sample)
         estimator = Pipeline([("prepare", _Preparation(recipe, sample)), ("model", estimator)])
         X = np.arange(len(sample))[:, None]
     search = KernelSearchCV(
@@ -69,6 +73,16 @@ def tune(recipe: Recipe, sample: Sample, folds: Folds, metric: str, **running: A
     with time_left_bar("Tuning") as progress:
         search._fit(X, y, weights, fixed=fixed, progress=progress)
     return _adopt(recipe, search, sample.total_weight)
+
+
+def _affordable(folds: Folds, recipe: Recipe, sample: Sample) -> Folds:
+    if folds.splits is not None or len(sample) <= MAX_ROWS_TO_TUNE_BY_LOO:
+        return folds
+    warn(
+        f"Preparing the features anew without each of {len(sample):,} rows is too slow for a "
+        f"search, so {DEFAULT_FOLDS} folds choose the parameters, and leave-one-out scores them."
+    )
+    return make_folds(sample, recipe.family.task, None, recipe.seed)
 
 
 def _adopt(recipe: Recipe, search: KernelSearchCV, total_weight: float) -> Tuned:
