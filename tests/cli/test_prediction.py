@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gramian import SVC, KernelSearchCV, load, save
 from gramian._cli import sources
+from gramian._tables import limits
 
 CHURN = "train train.csv --target churned --ignore spent -C 3 -o m"
 
@@ -126,3 +127,26 @@ def test_bad_input_gets_one_message(shell, customers, command, complaint):
     customers.assign(prediction=1).to_csv("clash.csv", index=False)
     customers.rename(columns={"income": "incme"}).to_csv("renamed.csv", index=False)
     assert complaint in shell.refuses(f"predict {command}")
+
+
+@pytest.mark.parametrize("batch", [1, 100])
+def test_an_empty_row_is_told_of_since_later_predictions_move_up(
+    shell, customers, monkeypatch, batch
+):
+    shell(CHURN)
+    monkeypatch.setattr(limits, "BATCH_ROWS", batch)
+    Path("new.csv").write_text('id,age,income,plan\n"a\nb",30,5e4,pro\nc,1,2,pro\n,,,\nd,3,4,pro\n')
+    [warning] = shell("predict m new.csv")[1].splitlines()
+    assert "line 6 follows an empty row" in warning
+    assert not shell("predict m new.csv --keep id")[1]
+
+
+def test_totals_keep_their_row_with_a_warning(shell, customers):
+    shell(CHURN)
+    Path("new.csv").write_text("id,age,income,plan\na,30,5e4,pro\nTotal,30,5e4,\n")
+    out, err = shell("predict m new.csv")
+    assert (len(out.splitlines()), "line 3 holds totals" in err) == (3, True)
+
+
+def test_csv_is_not_written_under_the_name_of_another_format(shell):
+    assert "predict writes CSV" in shell.refuses("predict m new.csv -o out.xlsx")

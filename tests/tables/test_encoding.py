@@ -180,3 +180,14 @@ def test_an_inconsistent_record_is_refused(encoding, tmp_path, at, change, messa
     write_model(tmp_path / "m", replace(encoding.features[at], **change), RECORDS)
     with pytest.raises(ValueError, match=message):
         read_model(tmp_path / "m", RECORDS)
+
+
+def test_a_duration_is_a_number_of_days_in_every_kind_of_input():
+    spans = [timedelta(hours=hours) for hours in (27, 48, 6)]
+    encoding = Encoding.fit(survey(as_table(pl.DataFrame({"stay": spans}), ["stay"])).values, None)
+    for kind in (pl.DataFrame, pd.DataFrame, list):
+        assert encoding(kind([{"stay": span} for span in spans])).ravel().tolist() == [
+            1.125,
+            2,
+            0.25,
+        ]

@@ -70,3 +70,15 @@ def test_later_batches_are_read_like_earlier_ones(german, saved, monkeypatch):
     assert np.vstack(list(map(german, batches)))[:, 0].tolist() == [7, 1.5, 1.234]
     with pytest.raises(ValueError, match=r"line 3, column 'x': '1\.5' is not a number as the"):
         list(map(german, stream_source(saved("x;day\n1.234;\n1.5;\n"))))
+
+
+def test_a_percentage_that_may_have_lost_its_sign_is_refused(table_of):
+    assert numbers(table_of(x=["120%", "0.5"]), "x", "%").values.tolist() == [1.2, 0.5]
+    with pytest.raises(ValueError, match=r"line 3, column 'x': '15' may be 15% or 1500%"):
+        numbers(table_of(x=["12%", "15"]), "x", "%")
+
+
+def test_points_that_look_like_thousands_marks_are_not_taken_for_decimal(table_of):
+    assert numbers(table_of("\t", x=["1.251", "950"], y="ab"), "x").values[0] == 1.251
+    with pytest.raises(ValueError, match=r"'1\.250' may be 1\.25 or 1250"):
+        numbers(table_of("\t", x=["1.250", "950"], y="ab"), "x")

@@ -208,3 +208,20 @@ def test_a_workbook_is_measured_before_it_is_unpacked(read, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_TABLE_BYTES", 1000)
     with pytest.raises(ValueError, match="more than the limit"):
         read(book(small={0: ["x"], 1: [1]}))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("cell", ["€38,668.41", "£5", "20°", "µg", "½", "é", "—", "“a”", "Müller"])
+def test_a_few_signs_among_digits_keep_their_encoding(read, cell, encoding):
+    text = "a,b\n" + "".join(f'{n},"{cell}"\n' for n in range(40))
+    assert set(read(text.encode(encoding)).written("b")) == {cell}
+
+
+def test_one_foreign_byte_does_not_garble_the_rest(read):
+    with pytest.raises(ValueError, match="line 5: the text is not utf-8"):
+        read(CLEAN.encode() + "Zürich,3,a\n".encode("cp1252"))
+
+
+def test_the_header_of_an_appended_file_is_no_row(read):
+    with pytest.raises(ValueError, match="line 4 repeats the header"):
+        read("size,kind\nbig,a\nsmall,b\n" * 2, "kind")

@@ -28,6 +28,9 @@ def remark(table_of):
         (rng.choice(10**6, ROWS, replace=False), "number", ""),
         (np.sort(NOISE), "number", ""),
         (repeated("Yes", "no", "NO"), "boolean", ""),
+        (repeated("f", "n", "y"), "category", "'f', 'n', 'y'"),
+        (repeated("72kg", "80.5 kg"), "number", "in kg"),
+        (repeated("1st", "2nd"), "category", "'1st', '2nd'"),
         (repeated("M", "F", "f "), "category", "'F', 'M'"),
         (repeated("yes", "no", "None", ""), "category", "'no', 'None', 'yes'; 15 gaps as one more"),
         (repeated("x", ""), "category", "'x'; 30 gaps as one more"),
@@ -45,12 +48,13 @@ def test_what_a_column_is(remark, cells, kind, detail):
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
-        ("x", range(ROWS)),
-        ("x", rng.permutation(ROWS) + 1000),
-        ("x", np.sort(rng.choice(10**6, ROWS, replace=False))),
+        ("n", range(ROWS)),
+        ("n", rng.permutation(ROWS) + 1000),
+        ("n", np.sort(rng.choice(10**6, ROWS, replace=False))),
         ("x", [f"C-{n}" for n in range(ROWS)]),
-        ("x", [*range(ROWS - 1), 3]),
+        ("n", [*range(ROWS - 1), 3]),
         ("", [*range(20), *range(40)]),
+        ("day_no", range(ROWS)),
         ("customerID", rng.choice(10**6, ROWS, replace=False)),
     ],
 )
@@ -59,9 +63,25 @@ def test_a_column_that_identifies_rows_is_left_out(remark, name, cells):
         assert remark(cells, name).detail == "identifies its rows"
 
 
-def test_a_count_stays_if_it_is_all_there_is_or_the_kernel_names_it(table_of, remark):
-    assert survey(table_of(x=range(ROWS), y=NOISE), {"y": "target"}).account[0].kind == "number"
-    assert remark(range(ROWS), sequences={"X": ()}).kind == "number"
+@pytest.mark.parametrize("name", ["x", "Year", "time (s)", "depth_m"])
+def test_steps_of_something_measured_are_no_identifier(remark, name):
+    assert remark(range(1960, 1960 + ROWS), name).kind == "number"
+
+
+def test_a_count_stays_if_it_is_all_there_is_unless_it_is_named_as_a_key(table_of):
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        found = survey(table_of(id=range(ROWS), n=range(ROWS), y=NOISE), {"y": "target"})
+    assert [column.name for column in found.values.columns] == ["n"]
+    with pytest.warns(UserWarning, match="--numeric"), pytest.raises(ValueError, match="no column"):
+        survey(table_of(row=range(ROWS), y=NOISE), {"y": "target"})
+
+
+def test_a_column_that_the_user_names_is_taken_for_numbers(remark):
+    assert remark(range(ROWS), "n", sequences={"N": ()}).kind == "number"
+    assert remark(range(ROWS), "n", numeric=["N"]).kind == "number"
+    assert remark(repeated("0830", "1200"), numeric=["x"]).kind == "number"
+    with pytest.raises(ValueError, match="line 4, column 'x': '5more' is not a number"):
+        remark(repeated("2", "4", "5more"), numeric=["x"])
 
 
 def test_an_id_that_repeats_is_a_category(remark):

@@ -90,6 +90,7 @@ def train(
     max_time: Annotated[Number, _model("S", "Stop with a usable model after S seconds.")] = None,
     jobs: Annotated[int | None, _model("N", "Threads. By default every core.")] = None,
     ignore: Annotated[Names, _columns("COLS", "Leave these out. Commas separate names.")] = None,
+    numeric: Annotated[Names, _columns("COLS", "Numbers, even if they look like ids.")] = None,
     categorical: Annotated[Names, _columns("COLS", "Categories, even if numbered.")] = None,
     text: Annotated[Names, _columns("COLS", "Free text, to be read word by word.")] = None,
     scale: Annotated[Scale, _columns("HOW", f"{', '.join(Scale)}.")] = Scale.AUTO,
@@ -115,7 +116,8 @@ def train(
         "max_time": max_time,
         "n_jobs": jobs,
     }
-    columns = Columns(target, weight, group, time, ignore or (), categorical or (), text or ())
+    lists = (names or () for names in (ignore, numeric, categorical, text))
+    columns = Columns(target, weight, group, time, *lists)
     run = context.obj, data, test, output, report, json, seed
     command.train(Request(*run, model, kernel, parameters, columns, scale, cv, metric))
 

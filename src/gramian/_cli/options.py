@@ -43,6 +43,7 @@ class Columns:
     group: str | None = None
     time: str | None = None
     ignore: Sequence[str] = ()
+    numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
     text: Sequence[str] = ()
 

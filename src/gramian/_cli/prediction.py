@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_regressor
 
 from gramian._cli import files, sources, spreadsheet
+from gramian._cli.oddities import Oddities
 from gramian._cli.options import Extras
 from gramian._cli.targets import as_labels
 from gramian._cli.terminal import tell
@@ -21,19 +22,25 @@ from gramian._tables.encoding import Unseen
 from gramian._tables.table import Table
 from gramian._types import Matrix
 
+NOT_CSV = (".json", ".parquet", ".xls", ".xlsx")
+
 Columns = dict[str, NDArray[Any]]
 
 
 def predict(model: Path, source: str, output: Path | None, extras: Extras) -> None:
     files.check_outputs([output], model, source)
+    if output and output.suffix.lower() in NOT_CSV:
+        raise ValueError(f"predict writes CSV, which would not open as {output}. Name it .csv.")
     predictor = files.load_predictor(model)
     _check(extras, predictor, model)
     reach = None if extras.interval is None else _reach(predictor, extras.interval, model)
     known, unseen = (*predictor._columns, *sources.split_names(extras.keep)), Unseen()
+    oddities = Oddities(by_position=not extras.keep)
     batches = sources.stream(source, predictor._base, predictor.n_features_in_, known)
     with spreadsheet.opened(output) as file:
         for count, batch in enumerate(batches):
             kept = _kept(batch, extras.keep, source)
+            oddities.see(batch)
             estimator, X = _prepared(predictor, files.model_input(predictor, batch, source), unseen)
             columns = (
                 _probabilities(estimator, X)
@@ -50,6 +57,7 @@ def predict(model: Path, source: str, output: Path | None, extras: Extras) -> No
             cells = *kept.values(), *(column.tolist() for column in columns.values())
             spreadsheet.write_rows(zip(*cells, strict=True), file)
     unseen.warn()
+    oddities.warn()
 
 
 def _check(extras: Extras, predictor: Predictor, model: Path) -> None:

@@ -27,10 +27,12 @@ def array_task(y: NDArray[Any], model: Model | None) -> Task:
     return _task(None if y.dtype.kind in "bU" else y, model, MAX_ARRAY_CLASSES)
 
 
-def table_task(table: Table, target: str, model: Model | None) -> Task:
+def table_task(table: Table, target: str, model: Model | None, *, named: bool) -> Task:
+    """`named` is whether the user has declared the target's values to be names."""
     if model and len(tasks := tasks_of(model)) == 1:
         return tasks[0]
-    numbers = roles.read_numbers(table, target) if roles.holds_numbers(table, target) else None
+    counts = not named and roles.holds_numbers(table, target)
+    numbers = roles.read_numbers(table, target) if counts else None
     return _task(numbers, model, MAX_TABLE_CLASSES)
 
 

@@ -51,8 +51,7 @@ def _training_rows(predictor: Predictor, source: str) -> Sample:
     data = files.model_input(predictor, data, source)
     if isinstance(data, Table):
         classes = predictor.classes_ if task is Task.CLASSES else None
-        table = roles.with_target(data, target) if target else data
-        return table_sample(table, target, weight, task, classes)
+        return table_sample(roles.examples(data, target), target, weight, task, classes)
     if task is Task.ONE_CLASS:
         return Sample(data.X)
     if data.y is None:

@@ -2,14 +2,10 @@
 
 import codecs
 import io
+import json
 from collections.abc import Iterator
 
 from gramian._formats.compression import CHUNK_BYTES, as_file
-
-# Among all code pages, a table's few accents are too little to choose by.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-# Tables are full of digits and punctuation, which charset-normalizer counts as mess.
-MAX_MESS = 1.0
 
 
 def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
@@ -18,15 +14,16 @@ def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     # Ending with a line keeps the characters of UTF-8 whole.
     while chunk := file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES):
         if decoder is None and not (chunk.isascii() and b"\0" not in chunk):
-            decoder = codecs.getincrementaldecoder(_encoding(chunk, name))()
+            encoding = _encoding(chunk, name)
+            decoder = codecs.getincrementaldecoder(encoding)()
         if decoder:
             try:
                 chunk = decoder.decode(chunk, final=not file.peek(1)).encode()
             except UnicodeDecodeError as error:
                 line += error.object[: error.start].count(b"\n")
                 raise ValueError(
-                    f"{name}, line {line}: the text is not {error.encoding} like the lines "
-                    "before it. Save the file as UTF-8."
+                    f"{name}, line {line}: the text is not {encoding}, as the rest seems to be. "
+                    "Save the file as UTF-8."
                 ) from None
         if b"\0" in chunk:
             raise _not_text(name)
@@ -40,14 +37,16 @@ def as_text(utf8: Iterator[bytes]) -> io.TextIOWrapper:
 
 
 def _encoding(sample: bytes, name: str) -> str:
-    from charset_normalizer import from_bytes
-
+    """By the bytes' structure. A table's few signs among digits mislead any guess by language."""
     if b"\0" in sample:
-        sample = sample[: len(sample) // 2 * 2]
-    best = from_bytes(sample, cp_isolation=ENCODINGS, threshold=MAX_MESS).best()
-    if best is None:
-        raise _not_text(name)
-    return best.encoding
+        # Like JSON, a table starts with a byte order mark or with ASCII.
+        if (wide := json.detect_encoding(sample)).startswith("utf-8"):
+            raise _not_text(name)
+        return wide
+    # Other bytes seldom form UTF-8 by chance. A few faults in it are reported by their line.
+    text = sample.decode(errors="ignore")
+    sound = len(text.encode())
+    return "utf-8" if sound - len(text) >= len(sample) - sound else "cp1252"
 
 
 def _not_text(name: str) -> ValueError:

@@ -25,6 +25,7 @@ from gramian._tables.header import (
     separators_beside_names,
 )
 from gramian._tables.limits import MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS, batch_rows
+from gramian._tables.notation import is_figure
 from gramian._tables.table import Table, counted
 
 Record = tuple[int, list[str]]
@@ -136,11 +137,13 @@ def _has_row_names(header: Header, body: list[Record]) -> bool:
 
 
 def _batch(records: Iterator[Record], header: Header, name: str) -> list[Record]:
-    width = len(header.written)
+    titles, width = list(header.written), len(header.written)
     batch, characters = [], 0
     for number, cells in itertools.islice(records, batch_rows(width)):
         if len(cells) != width:
             cells = _fitted(cells, header, f"{name}, line {number}")
+        if cells == titles and width > 1 and not all(map(is_figure, filter(None, titles))):
+            raise ValueError(f"{name}, line {number} repeats the header. Delete the line.")
         batch.append((number, cells))
         characters += len("".join(cells))
         if characters > MAX_LINE_CHARACTERS:

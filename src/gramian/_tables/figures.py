@@ -59,6 +59,8 @@ def numbers(table: Table, name: str, unit: str = "", trained: str = "") -> Figur
     if odd.any():
         read = partial(notation.number, decimal=mark or POINT, unit=unit)
         values[odd], strays[odd] = _read_each(text.filter(odd).to_list(), read)
+    if unit == "%" and table.dialect not in (FRAME, WORKBOOK):
+        _require_percent_signs(table, name, values)
     return Figures(values, strays, mark)
 
 
@@ -84,6 +86,15 @@ def checked(table: Table, name: str, figures: Figures, noun: str, advice: str = 
     if others:
         cause += f" (and {counted(others, 'later cell')} likewise)"
     raise table.fault(row, name, f"{cause}. {advice}".strip())
+
+
+def _require_percent_signs(table: Table, name: str, values: Floats) -> None:
+    """Beside 12%, 0.15 is a share. But 15 has more likely lost its sign."""
+    text = table.text(name)
+    if (bare := (np.abs(values) > 1) & ~text.str.contains("[%％]").to_numpy()).any():
+        row = int(bare.argmax())
+        cause = f"{quoted(text[row])} may be {values[row]:g}% or {100 * values[row]:g}%."
+        raise table.fault(row, name, f"{cause} The column is in percent, so add the sign.")
 
 
 def _read_each(cells: list[str], read: Callable[[str], float | None]) -> tuple[Floats, Mask]:
@@ -135,10 +146,16 @@ def _marks(table: Table, name: str) -> _Evidence:
 
 
 def _usual_mark(table: Table, name: str, trained: str, row: int) -> str:
-    cell = table.text(name)[row].strip()
+    if trained:
+        return trained
+    text = table.text(name).str.strip_chars()
+    cell = text[row]
+    # What writes the last zero of 1.250 as a decimal would not write 950 without any.
+    grouped = text.str.contains(r"\.[0-9]{2}0$").any() and text.str.contains("^[1-9][0-9]*$").any()
     # Where commas separate the cells they are not decimal, and semicolons hint that they are.
-    if trained or table.dialect == COMMA or (POINT in cell and table.dialect != ";"):
-        return trained or POINT
+    doubted = table.dialect == ";" or (grouped and table.dialect not in (FRAME, WORKBOOK))
+    if table.dialect == COMMA or (POINT in cell and not doubted):
+        return POINT
     small, large = sorted(
         (notation.number(cell, mark, notation.unit(cell)) or 0 for mark in ".,"), key=abs
     )

@@ -1,6 +1,7 @@
 """Data frames and lists of dicts, as tables."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import narwhals as nw
@@ -85,6 +86,8 @@ def _column(cells: list[Any]) -> pl.Series:
 
 
 def _text(cell: Any) -> str:
+    if isinstance(cell, timedelta):
+        cell = cell / timedelta(days=1)
     text = "" if cell is None else str(cell)
     # Among texts, the number 1.234 must not pass for one with a thousands mark.
     looks_grouped = isinstance(cell, float | np.floating) and text[-4:-3] == "."

@@ -22,6 +22,20 @@ _ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
 _COUNTER = re.compile(
     r"(?i)(^|[\W_])(index|idx|key|no|nr|row|serial|ref|code|number)\.?$|^(#|unnamed: 0)$"
 )
+_AXIS = re.compile(
+    r"(?i)(^|[\W_])(year|yr|quarter|month|week|day|date|hour|minute|second|time|timestamp|period"
+    r"|age|dose|depth|distance|frequency|wavelength|temperature)s?($|[\W_])|^[txyz]$"
+)
+
+
+def is_named_axis(name: str) -> bool:
+    """Whether the name is of something that people measure in steps, and sort by."""
+    return bool(_AXIS.search(name)) and not is_named_key(name)
+
+
+def is_named_key(name: str) -> bool:
+    """`name` is "" if the header gives none, as pandas and R do above row numbers."""
+    return not name or is_named_id(name) or bool(_COUNTER.search(name))
 
 
 def is_named_id(name: str) -> bool:
@@ -29,12 +43,12 @@ def is_named_id(name: str) -> bool:
 
 
 def numbers_rows(name: str, values: Floats) -> bool:
-    """Whether the numbers are a row number or a key. `name` is "" if the header gives none."""
+    """Whether the numbers are a row number or a key."""
     values = values[~np.isnan(values)]
     rows = len(values)
-    if rows < MIN_ROWS or (values % 1).any():
+    if rows < MIN_ROWS or (values % 1).any() or is_named_axis(name):
         return False
-    named = not name or is_named_id(name) or _COUNTER.search(name)
+    named = is_named_key(name)
     # A row number starts again where two files were joined.
     if named and np.mean(np.diff(values) == 1) >= MIN_DISTINCT_SHARE:
         return True

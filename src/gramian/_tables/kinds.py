@@ -8,6 +8,7 @@ from gramian._tables import figures, notation
 from gramian._tables.columns import Column, Kind
 from gramian._tables.figures import Figures
 from gramian._tables.table import Table, notice, quoted
+from gramian._types import Floats
 
 # This many cells, spread over the column, tell whether it is worth parsing as numbers or dates.
 SAMPLE_CELLS = 100
@@ -38,6 +39,15 @@ def as_figures(table: Table, name: str) -> tuple[Column, Figures] | None:
     if found.strays.any() and not _are_faults(found, text.filter(found.strays).n_unique(), unit):
         return None
     return Column(name, kind, found.convention, table.dialect, unit), found
+
+
+def as_numbers(table: Table, name: str) -> tuple[Column, Floats]:
+    """A column that has to be one of numbers, with NaN for a gap."""
+    parsed = as_figures(table, name)
+    if parsed is None or parsed[0].kind != "number":
+        found = figures.numbers(table, name)
+        parsed = Column(name, "number", found.convention, table.dialect), found
+    return parsed[0], figures.checked(table, name, parsed[1], "number")
 
 
 def tell_of_mixture(table: Table, name: str) -> None:

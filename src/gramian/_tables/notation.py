@@ -52,7 +52,12 @@ _PLAIN = {
 }
 _RAISED = re.compile("[¹²³⁰-₉①-⓿]")
 _SIGNED = re.compile(r"\((.*)\)|[-−–] ?(.*)|(.*)-")
-_UNIT = re.compile(r"[-−(]?([$€£¥₹]) ?[-−]?[0-9.].*|.*[0-9](?: ?([%$€£¥₹])| ([^\W\d]{1,5}))\)?")
+# Any other word needs its space: 4O is a slip, and 1st and 10B are names.
+_ATTACHED = "kg|mg|lbs?|oz|km|cm|mm|ft|ml|ms|min|hp|kwh?|mph|°[cf]?"
+_UNIT = re.compile(
+    r"[-−(]?([$€£¥₹]) ?[-−]?[0-9.].*"
+    rf"|.*[0-9](?: ?([%$€£¥₹]|{_ATTACHED})| ([^\W\d]{{1,5}}))\)?"
+)
 
 
 def unit(text: str) -> str:

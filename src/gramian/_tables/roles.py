@@ -6,29 +6,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._tables import figures, kinds, notation
+from gramian._tables import figures, kinds, notation, totals
 from gramian._tables.limits import MAX_CLASSES, MAX_LABEL_CHARACTERS
 from gramian._tables.table import Table, counted, notice, quoted
 from gramian._types import Floats, Indices, Mask
 
-TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
-
-def with_target(table: Table, name: str) -> Table:
-    """The rows that have a target. A notice counts the others."""
-    name = table.find(name)
-    table = _without_totals(table)
+def examples(table: Table, target: str | None) -> Table:
+    """The rows to learn from: those with a target, and no totals. Notices tell of the others."""
+    table = _without_totals(table, None)
+    if target is None:
+        return table
+    name = table.find(target)
     parsed = kinds.as_figures(table, name)
     gaps = np.isnan(parsed[1].values) & ~parsed[1].strays if parsed else _gaps(table, name)
     if gaps.all():
         raise ValueError(f"{table.name} has no value in the target column {quoted(name)}.")
-    if not gaps.any():
-        return table
-    notice(
-        f"Left out {counted(int(gaps.sum()), 'row')} of {len(table):,} without a value for "
-        f"{quoted(name)}. The first is at {table.place(int(gaps.argmax()))}."
-    )
-    return table.take(~gaps)
+    if gaps.any():
+        notice(
+            f"Left out {counted(int(gaps.sum()), 'row')} of {len(table):,} without a value for "
+            f"{quoted(name)}. The first is at {table.place(int(gaps.argmax()))}."
+        )
+        table = table.take(~gaps)
+    return _without_totals(table, parsed[1].values[~gaps] if parsed else None)
 
 
 def holds_numbers(table: Table, name: str) -> bool:
@@ -38,9 +38,7 @@ def holds_numbers(table: Table, name: str) -> bool:
 
 
 def read_numbers(table: Table, name: str) -> Floats:
-    parsed = kinds.as_figures(table, table.find(name))
-    found = parsed[1] if parsed and parsed[0].kind == "number" else figures.numbers(table, name)
-    return _complete(table, name, figures.checked(table, name, found, "number"))
+    return _complete(table, name, kinds.as_numbers(table, table.find(name))[1])
 
 
 def read_weights(table: Table, name: str) -> Floats:
@@ -96,16 +94,16 @@ def read_labels(table: Table, name: str, classes: Iterable[Any] = ()) -> NDArray
     return labels
 
 
-def _without_totals(table: Table) -> Table:
-    """A spreadsheet's row of sums would be learnt as one enormous example."""
-    last = zip(table.names, table.cells.row(-1), strict=True)
-    name, word = next(((n, cell) for n, cell in last if cell != ""), ("", None))
-    if not isinstance(word, str) or notation.fold(word).rstrip(":") not in TOTALS:
+def _without_totals(table: Table, targets: Floats | None) -> Table:
+    start = None if targets is None else totals.place_of_sum(targets)
+    if start is None and totals.says_total(table, len(table) - 1):
+        start = len(table) - 1
+    if start is None:
         return table
-    if len(table) < 2 or (table.text(name) == word).sum() > 1:
-        return table
-    notice(f"{table.place(len(table) - 1)} holds totals, and is left out.")
-    return table.take(np.arange(len(table) - 1))
+    below = len(table) - 1 - start
+    along = f" with the {counted(below, 'row')} below it" if below else ""
+    notice(f"{table.place(start)} holds totals, and is left out{along}.")
+    return table.take(np.arange(start))
 
 
 def _gaps(table: Table, name: str) -> Mask:

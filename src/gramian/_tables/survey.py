@@ -1,7 +1,7 @@
 """What to make of each column of a training table, and an account of it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,10 +15,10 @@ LEFT_OUT = "left out"
 # Cells that seldom repeat are free text from this many words on. Names and addresses have fewer.
 MIN_WORDS_OF_TEXT = 6
 MAX_REASONS = 8
-FEATURE_USES = ("category", "text", "sequence")
+FEATURE_USES = ("number", "category", "text", "sequence")
 NUMBERS_ROWS = (
     "it numbers the rows, so it says nothing of new ones and may give the target away. To use it "
-    "all the same, name it in the kernel's .on()."
+    "all the same, name it in --numeric."
 )
 NAMES_ROWS = (
     "most rows have a value of their own, as with an identifier. To use it, name it in --text, in "
@@ -48,6 +48,8 @@ class _Finding:
     parts: tuple[tuple[Column, Cells], ...] = ()
     #: The notice, if the column identifies its rows.
     identifies: str = ""
+    #: Whether it may as well be the x of a curve, since its name is not that of a key.
+    may_be_axis: bool = False
 
 
 def survey(
@@ -55,6 +57,7 @@ def survey(
     roles: Mapping[str, str] | None = None,
     *,
     ignore: Iterable[str] = (),
+    numeric: Iterable[str] = (),
     categorical: Iterable[str] = (),
     text: Iterable[str] = (),
     sequences: Mapping[str, Collection[int]] | None = None,
@@ -70,6 +73,7 @@ def survey(
         [
             *roles.items(),
             *((name, "ignored") for name in ignore),
+            *((name, "number") for name in numeric),
             *((name, "category") for name in categorical),
             *((name, "text") for name in text),
             *((name, "sequence") for name in sequences if sequences[name]),
@@ -112,11 +116,11 @@ def _uses(table: Table, pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _without_identifiers(findings: list[_Finding], kept: set[str]) -> Iterator[_Finding]:
-    alone = sum(bool(found.parts) for found in findings) == 1
+    usable = [f for f in findings if f.parts and (f.may_be_axis or not f.identifies)]
     for found in findings:
         name = found.remark.name
-        # A lone column of whole numbers is the x of a curve.
-        is_axis = alone and found.remark.kind == "number" and not identifiers.is_named_id(name)
+        # With nothing else to learn from, whole numbers in steps are the x of a curve.
+        is_axis = found.may_be_axis and len(usable) == 1
         if found.identifies and name not in kept and not is_axis:
             notice(f"Column {quoted(name)} is left out: {found.identifies}")
             yield _Finding(Remark(name, LEFT_OUT, "identifies its rows"))
@@ -128,6 +132,8 @@ def _as_told(table: Table, name: str, use: str, lengths: list[int]) -> _Finding:
     match use:
         case "ignored":
             return _Finding(Remark(name, LEFT_OUT, "is ignored"))
+        case "number":
+            return _numbers(*kinds.as_numbers(table, name))
         case "category":
             return _categories(name, categories(table, name))
         case "text":
@@ -152,12 +158,19 @@ def _judged(table: Table, name: str, kept: bool) -> _Finding:
         cycles = "".join(f", {CYCLES[period]}" for period in periods_of(values))
         detail = _joined(f"trend{cycles}", column.convention, _gaps(values))
         return _Finding(Remark(name, "date", detail), ((column, values),))
-    numbered = identifiers.numbers_rows("" if table.is_unnamed(name) else name, values)
-    if not numbered and _are_codes(table, name, present):
-        return _words(table, name, kept)
+    title = "" if table.is_unnamed(name) else name
+    if identifiers.numbers_rows(title, values):
+        may_be_axis = not identifiers.is_named_key(title)
+        return replace(_numbers(column, values), identifies=NUMBERS_ROWS, may_be_axis=may_be_axis)
+    return (
+        _words(table, name, kept) if _are_codes(table, name, present) else _numbers(column, values)
+    )
+
+
+def _numbers(column: Column, values: Floats) -> _Finding:
     comma = "decimal comma" * (column.convention == notation.COMMA)
     detail = _joined(column.unit and f"in {column.unit}", comma, _gaps(values))
-    return _Finding(Remark(name, "number", detail), ((column, values),), NUMBERS_ROWS * numbered)
+    return _Finding(Remark(column.name, "number", detail), ((column, values),))
 
 
 def _are_codes(table: Table, name: str, values: Floats) -> bool:
@@ -174,7 +187,7 @@ def _words(table: Table, name: str, kept: bool) -> _Finding:
         if not keys:
             notice(f"Column {quoted(name)} is left out: it has no values.")
         return _Finding(Remark(name, LEFT_OUT, "never varies" if keys else "has no values"))
-    if keys <= notation.BOOLEANS.keys() and len({notation.BOOLEANS[key] for key in keys}) == 2:
+    if _are_truths(keys):
         column = Column(name, "boolean")
         truths = parse(table, column)
         return _Finding(Remark(name, "boolean", _gaps(np.asarray(truths))), ((column, truths),))
@@ -184,8 +197,13 @@ def _words(table: Table, name: str, kept: bool) -> _Finding:
         return _categories(name, cells)
     if np.mean([key.count(" ") + 1 for key in keys]) >= MIN_WORDS_OF_TEXT:
         return _as_told(table, name, "text", [])
-    found = _categories(name, cells)
-    return _Finding(found.remark, found.parts, NAMES_ROWS)
+    return replace(_categories(name, cells), identifies=NAMES_ROWS)
+
+
+def _are_truths(keys: set[str]) -> bool:
+    """Three letters such as f, n and y are codes, of which two would be merged."""
+    letters = [key for key in keys if len(key) == 1 and key.isalpha()]
+    return set(map(notation.BOOLEANS.get, keys)) == {0, 1} and len(letters) <= 2
 
 
 def _categories(name: str, cells: Tally) -> _Finding:

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian._tables.limits import MAX_CELL_CHARACTERS
-from gramian._tables.notation import fold
+from gramian._tables.notation import SECONDS_PER_DAY, fold
 from gramian._types import Indices
 
 if TYPE_CHECKING:
@@ -78,7 +79,9 @@ class Table:
                 f"{self.name}, column {quoted(name)} holds values of type {column.dtype}, not one "
                 "number or text in each cell. Leave it out with --ignore."
             )
-        if column.dtype.is_temporal():
+        if column.dtype.to_python() is timedelta:
+            column = column.dt.total_microseconds() / (1e6 * SECONDS_PER_DAY)
+        elif column.dtype.is_temporal():
             column = column.dt.to_string("iso")
         text = column.cast(str).fill_null("")
         if (long := text.str.len_chars() > MAX_CELL_CHARACTERS).any():

@@ -240,3 +240,21 @@ def test_bad_input_gets_one_message_before_any_training(shell, customers, flags,
     customers[:2].assign(income=["1", "4O"]).to_csv("stray.csv", index=False)
     customers.drop(columns="churned").to_csv("bare.csv", index=False)
     assert complaint in shell.refuses(f"train train.csv {flags}")
+
+
+def test_a_numbered_target_that_is_declared_categorical_sets_classes(shell):
+    Path("t.csv").write_text("x,shop\n" + "".join(f"{n / 7},{n // 2}\n" for n in range(12)))
+    for flags, model in (("", "svr"), ("--categorical shop", "svc")):
+        assert shell.json(f"train t.csv --target shop -C 1 {flags}")["parameters"]["model"] == model
+
+
+def test_a_count_that_is_declared_numeric_is_a_feature_even_as_the_time(shell):
+    Path("t.csv").write_text("run,a,y\n" + "".join(f"{n},{n % 3},{n / 3}\n" for n in range(30)))
+    for flags, features in (("", 1), ("--numeric run", 2), ("--numeric run --time run", 2)):
+        assert shell.json(f"train t.csv --target y -C 1 {flags}")["features"] == features
+
+
+def test_one_class_does_not_learn_the_totals(shell):
+    Path("t.csv").write_text("shop,sales\na,1\nb,2\na,4\nTotal,7\n")
+    assert shell.json("train t.csv --model one-class -o m")["rows"] == 3
+    assert "The model holds" in shell("verify m t.csv")[0]

@@ -94,22 +94,27 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     )
     if target and target in (weight, group, time):
         raise ValueError(f"{target!r} is the target, so it cannot be --weight, --group or --time.")
-    if request.model is Model.ONE_CLASS:
-        task, predicted = Task.ONE_CLASS, None
-    elif target is None:
+    if target is None and request.model is not Model.ONE_CLASS:
         raise _no_target(table)
-    else:
-        table, predicted = roles.with_target(table, target), target
-        task = targets.table_task(table, target, request.model)
+    predicted = None if request.model is Model.ONE_CLASS else target
+    table, categorical = (
+        roles.examples(table, predicted),
+        sources.find_columns(table, columns.categorical),
+    )
+    task = Task.ONE_CLASS
+    if predicted:
+        task = targets.table_task(table, predicted, request.model, named=predicted in categorical)
     family = choose_family(request, task)
-    # A kernel that names the time wants it as a feature too.
-    time_only = None if time in set(map(table.find, sequences)) else time
+    numeric = sources.find_columns(table, columns.numeric)
+    # Whoever names the time in the kernel or as a number wants it as a feature too.
+    time_only = None if time in (*numeric, *map(table.find, sequences)) else time
     used = {time_only: "time", group: "group", weight: "weight", target: "target"}
     found = survey(
         table,
         roles={name: role for name, role in used.items() if name},
         ignore=sources.find_columns(table, columns.ignore),
-        categorical=sources.find_columns(table, columns.categorical),
+        numeric=numeric,
+        categorical=categorical,
         text=sources.find_columns(table, columns.text),
         sequences=sequences,
     )
@@ -122,8 +127,7 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     problem = Problem(family, sample, None, None, found.account, weight)
     if request.test is None:
         return problem
-    test = files.like_table(request.test, table.names)
-    test = roles.with_target(test, predicted) if predicted else test
+    test = roles.examples(files.like_table(request.test, table.names), predicted)
     weight = weight if weight and test.has(weight) else None
     return replace(problem, test=table_sample(test, predicted, weight, task, problem.classes))
 
