@@ -38,6 +38,12 @@ def test_altered_coefficients_are_caught(shell):
     assert "does not hold" in shell("verify m example:iris", status=1)[0]
 
 
+def test_scaling_that_was_fitted_to_the_rows_leaves_no_leave_one_out_bound(shell):
+    for scale, bounded in ("none", True), ("standard", False):
+        shell(f"train example:iris -C 10 --kernel linear --scale {scale} -o m")
+        assert ("Leave-one-out" in shell("verify m example:iris")[0]) == bounded
+
+
 def test_a_fit_that_stopped_early_does_not_hold(shell):
     shell("train example:wine -C 10 --max-time 0 -o m")
     assert "stopped short" in shell("verify m example:wine", status=1)[0]

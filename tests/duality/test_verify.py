@@ -267,3 +267,13 @@ def test_what_cannot_be_verified_is_refused_by_name():
         verify(SVC(), X, y)
     with pytest.raises(TypeError, match="not LinearSVC"):
         verify(svm.LinearSVC(), X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_at_huge_kernel_values_is_not_called_an_alteration(seed):
+    random = np.random.default_rng(seed)
+    X, y = 100 + random.normal(size=(3, 20)) / 100, [0, 1, 0]
+    model = KernelClassifier("poly", "squared_hinge", 0.01, fit_intercept=False, n_centers=3)
+    assert not verify(model.fit(X, y), X, y).faults
+    assert model.n_iter_ < 100

@@ -175,6 +175,14 @@ def test_a_users_loss_on_all_rows_as_centres_is_the_exact_fit(name):
     assert verify(restricted, X, y).converged
 
 
+@pytest.mark.parametrize("name", ["squared_hinge", "logistic"])
+@pytest.mark.parametrize("rows", [450, 5000])
+def test_centres_that_nearly_repeat_bear_a_tiny_lam(name, rows):
+    kind, loss, X, y, _ = problem(name, rows)
+    model = kind(loss=loss, lam=1e-10, n_centers=50, tol=0.05).fit(X[:, :1], y)
+    assert verify(model, X[:, :1], y).converged
+
+
 @each_solver
 def test_a_regulariser_on_centres_finds_its_lam(name):
     kind, loss, X, y, _ = problem(name)

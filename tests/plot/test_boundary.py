@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import numpy as np
@@ -130,13 +129,10 @@ def test_what_cannot_be_drawn_is_named(ax):
         plot.boundary(SVC(), X, ax=ax)
 
 
-def test_without_matplotlib_the_error_says_what_to_install():
-    code = (
-        "import sys; sys.modules['matplotlib'] = None\n"
-        "from gramian import kernels, plot; plot.kernel(kernels.Linear())"
-    )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stderr.endswith("Install it with: pip install 'gramian[plot]'\n")
+def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r"pip install 'gramian\[plot\]'"):
+        plot.boundary(SVC().fit(X, Y), X)
 
 
 def test_a_model_of_positive_features_is_not_asked_about_negative_ones(ax):

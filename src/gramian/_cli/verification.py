@@ -22,12 +22,8 @@ def holds(model: Path, source: str) -> bool:
     """Print the certificate as the data gives it, and say whether it proves the model."""
     predictor = files.load_predictor(model)
     sample = _training_rows(predictor, source)
-    estimator, X = predictor._applied_to(sample.inputs, open_ended=True)
-    y = sample.y
-    if y is not None and (scaling := predictor._target_scaling):
-        y = (y - scaling.shifts) / scaling.divisors
     try:
-        found = duality.verify(estimator, X, y, sample_weight=sample.weights)
+        found = duality.verify(predictor, sample.inputs, sample.y, sample.weights)
     except TypeError as unsupported:
         raise ValueError(f"{model} cannot be checked: {unsupported}") from None
     lines: dict[str, Any] = {"stored": predictor.certificate_, "recomputed": found}

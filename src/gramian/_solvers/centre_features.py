@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from functools import cached_property
+import math
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -57,20 +58,28 @@ class Features:
                 kept = alpha, NormalMatrix(self.basis, weights, alpha, mean[:, None], 0, deadline)
             except np.linalg.LinAlgError:
                 raise ValueError(OVERFLOW) from None
-        self._matrix, matrix, right = kept, kept[1], right[:, None]
-        iterates = conjugate_gradients(
-            lambda beta: matrix.times(beta, deadline, exact=not matrix.bears_float32),
-            matrix.core.solve,
-            right,
-        )
-        step, goal = matrix.core.solve(right), ACCURACY * np.linalg.norm(matrix.core.forward(right))
-        with contextlib.suppress(NotPositive):
-            for step, residual in itertools.islice(iterates, MAX_ITERATIONS):  # noqa: B007
-                if np.linalg.norm(matrix.core.forward(residual)) <= goal:
-                    break
-        return step[:, 0]
+        self._matrix = kept
+        return _solved(kept[1], right[:, None], deadline)[:, 0]
 
     def _all(self, vectors: Floats) -> Floats:
         padded = np.zeros((len(self.cross), *vectors.shape[1:]))
         padded[self._rows] = vectors
         return padded
+
+
+def _solved(matrix: NormalMatrix, right: Floats, deadline: float) -> Floats:
+    """Always a step downhill, even where rounding leads conjugate gradients astray."""
+    step = matrix.core.solve(right)
+    if matrix.is_factorised:
+        return step
+    times = partial(matrix.times, deadline=deadline, exact=not matrix.bears_float32)
+    iterates = conjugate_gradients(times, matrix.core.solve, right)
+    least, goal = math.inf, ACCURACY * np.linalg.norm(matrix.core.forward(right))
+    with contextlib.suppress(NotPositive):
+        for solution, residual in itertools.islice(iterates, MAX_ITERATIONS):
+            left = float(np.linalg.norm(matrix.core.forward(residual)))
+            if left < least and np.vdot(solution, right) > 0:
+                step, least = solution, left
+            if left <= goal:
+                break
+    return step

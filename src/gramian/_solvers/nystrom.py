@@ -187,6 +187,8 @@ class NormalMatrix:
         core, rounding = self._core_in_float32(deadline)
         self.core = core or self._sampled(basis.cross.exact(), deadline)
         self.bears_float32 = rounding < MAX_ROUNDING_IN_PASSES
+        #: Whether `core` has seen every row that has weight.
+        self.is_factorised = np.array_equal(self._factors, weights[weights > 0])
 
     def times(self, beta: Floats, deadline: float, *, exact: bool) -> Floats:
         cross = self._basis.cross.exact() if exact else self._basis.cross

@@ -30,7 +30,7 @@ from gramian.losses import Smooth, _Differentiable, _PiecewiseQuadratic
 
 # A whole step is taken if it leaves this share of the slope.
 FLAT = 0.01
-# A step that promises under this share of the objective is lost in its rounding.
+# A step that gains under this share of the objective is lost in its rounding.
 NEGLIGIBLE = 1e-14
 # A small problem goes on to this violation. Centres that nearly repeat leave few more digits.
 POLISHED = 1e-9
@@ -114,8 +114,9 @@ class _Descent:
                 return Stop.MAX_ITER
             downhill = pulled - 2 * lam * self._point.beta
             step = self._features.newton_step(weights, mean, 2 * lam, downhill, limits.deadline)
+            before = self._objective(self._point)
             promise = self._advance(step, -float(mean @ step))
-            idle += promise <= NEGLIGIBLE * abs(self._history[-1].primal)
+            idle += self._objective(self._point) >= before - NEGLIGIBLE * abs(before)
             self._move_anchors(promise)
             last_pulls, steps = pulls, steps + 1
 

@@ -116,9 +116,8 @@ def _objectives(risk: Risk, f: _Function, feasible: Floats, tol: float) -> Objec
     found = box.objectives(tol * risk.spread, f.noise, norms=f.squared_norms)
     assert found.dual is not None
     primal, dual, noise = (scale * value for value in (found.primal, found.dual, found.noise))
-    return replace(
-        found, primal=primal, dual=dual, violation=found.violation / risk.spread, noise=noise
-    )
+    violation, noise = found.violation / risk.spread, noise + f.noise**2
+    return replace(found, primal=primal, dual=max(0, dual), violation=violation, noise=noise)
 
 
 def _smooth(

@@ -116,7 +116,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     if isinstance(model, Predictor):
         if scaling := model._target_scaling:
             y = (np.asarray(y, float) - scaling.shifts) / scaling.divisors
-        result = verify(*model._applied_to(X), y, sample_weight)
+        result = verify(*model._applied_to(X, open_ended=model._base is not None), y, sample_weight)
         return replace(result, loo_bound=None) if model._scaling or model._encoding else result
     audit = next((AUDITS[kind] for kind in type(model).__mro__ if kind in AUDITS), None)
     if audit is None:

@@ -180,11 +180,9 @@ class Normalized(Wrapper):
         @_once_for_each_matrix
         def factors(X: Matrix) -> Floats:
             diagonal = program.diagonal_for(X)
-            if len(bad := np.flatnonzero((diagonal < 0) | ~np.isfinite(diagonal))):
-                cause = "is negative" if diagonal[bad[0]] < 0 else "overflows"
-                raise ValueError(
-                    f"{self.kernel!r} cannot be normalized: k(x, x) {cause} at row {bad[0]}."
-                )
+            if not (np.isfinite(diagonal).all() and (diagonal >= 0).all()):
+                cause = "is negative" if (diagonal < 0).any() else "overflows"
+                raise ValueError(f"{self.kernel!r} cannot be normalized: some k(x, x) {cause}.")
             return np.divide(1, np.sqrt(diagonal), np.zeros(len(diagonal)), where=diagonal != 0)
 
         return term * (x.source or x).outer(factors)

@@ -144,11 +144,11 @@ def _stretch(factors: Floats, X: Matrix) -> Matrix:
 
 
 def _non_negative(who: str, X: Matrix) -> Matrix:
-    if X.size and X.min() < 0:
-        row, column = (int(index[0]) for index in (X < 0).nonzero())
+    # These may be any run of the user's rows, and any of their columns, so no place is named.
+    if X.size and (least := X.min()) < 0:
         raise ValueError(
-            f"{who} needs non-negative data, but row {row}, column {column} is "
-            f"{X[row, column]:g}. Scale the features to [0, 1], or use another kernel."
+            f"{who} needs non-negative data, but its columns hold {least:g}. Scale the features "
+            "to [0, 1], or use another kernel."
         )
     return X
 
