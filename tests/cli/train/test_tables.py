@@ -258,3 +258,11 @@ def test_one_class_does_not_learn_the_totals(shell):
     Path("t.csv").write_text("shop,sales\na,1\nb,2\na,4\nTotal,7\n")
     assert shell.json("train t.csv --model one-class -o m")["rows"] == 3
     assert "The model holds" in shell("verify m t.csv")[0]
+
+
+@pytest.mark.parametrize("kernel", ["linear", "cosine"])
+def test_one_class_is_not_scaled_around_the_origin_it_is_parted_from(shell, customers, kernel):
+    command = f"train train.csv --model one-class --ignore plan,churned --kernel {kernel} --nu 0.2"
+    found = shell.json(f"{command} --test train.csv")
+    assert found["certificate"]["converged"]
+    assert found["test"]["inside"] == pytest.approx(0.8, abs=0.03)

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from gramian import SVR, kernels
-from gramian._cli.options import Scale
+from gramian._cli.options import Scale, Task
 from gramian._estimators.named_kernels import svm_kernel
 from gramian._tables.scaling import Method
 from gramian._types import Floats, Matrix
@@ -65,13 +65,16 @@ class KernelChoice:
         gamma = svm_kernel(SVR(), X, weights).get_params()["gamma"]
         return self.with_width(WIDTHS[type(self.kernel)][1](gamma, X.shape[1])).kernel
 
-    def scaling(self, scale: Scale, *, sparse: bool) -> Method | None:
+    def scaling(self, scale: Scale, task: Task, *, sparse: bool) -> Method | None:
         if scale is not Scale.AUTO:
             methods: dict[Scale, Method] = {Scale.STANDARD: "standard", Scale.RANGE: "range"}
             return methods.get(scale)
         parts = set(map(type, self.kernel._walk()))
         if not parts.isdisjoint(UNSCALED):
             return None
+        # One class is parted from the origin, which standardising would put in its midst.
+        if task is Task.ONE_CLASS and parts & {kernels.Linear, kernels.Cosine}:
+            return "range"
         # Standardising would magnify rare features, and powers would magnify its outliers.
         return "range" if sparse or kernels.Polynomial in parts else "standard"
 

@@ -48,7 +48,7 @@ class Recipe:
     ) -> Self:
         inputs, is_matrix = problem.sample.inputs, problem.sample.is_matrix
         sparse = is_sparse(inputs) if is_matrix else inputs.is_sparse
-        scale = kernel.scaling(request.scale, sparse=sparse)
+        scale = kernel.scaling(request.scale, problem.family.task, sparse=sparse)
         layout = None if is_matrix else Encoding.fit(inputs, scale)
         if layout is not None and kernel.kernel._picks_columns():
             kernel = KernelChoice(on_features(kernel.kernel, layout))
