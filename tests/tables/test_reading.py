@@ -218,7 +218,7 @@ def test_a_few_signs_among_digits_keep_their_encoding(read, cell, encoding):
 
 
 def test_one_foreign_byte_does_not_garble_the_rest(read):
-    with pytest.raises(ValueError, match="line 5: the text is not utf-8"):
+    with pytest.raises(ValueError, match="line 2 is in UTF-8, but other lines are in Windows-1252"):
         read(CLEAN.encode() + "Zürich,3,a\n".encode("cp1252"))
 
 

@@ -2,10 +2,18 @@
 
 import codecs
 import io
-import json
+import math
+import re
 from collections.abc import Iterator
 
 from gramian._formats.compression import CHUNK_BYTES, as_file
+
+# A table's few signs among digits mislead any guess by language, and count as mess. So the choice
+# is among these alone, and Windows-1252, which takes nearly any bytes, comes last.
+NARROW, WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be"]
+WIDE_SAMPLE_BYTES = 1024
+# What becomes of UTF-8's accents when they are read as Windows-1252.
+GARBLED = re.compile("Ã".encode() + rb"\xc2[\xa1-\xbf]")
 
 
 def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
@@ -14,7 +22,7 @@ def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     # Ending with a line keeps the characters of UTF-8 whole.
     while chunk := file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES):
         if decoder is None and not (chunk.isascii() and b"\0" not in chunk):
-            encoding = _encoding(chunk, name)
+            encoding = codecs.lookup(_encoding(chunk, name)).name
             decoder = codecs.getincrementaldecoder(encoding)()
         if decoder:
             try:
@@ -25,6 +33,12 @@ def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
                     f"{name}, line {line}: the text is not {encoding}, as the rest seems to be. "
                     "Save the file as UTF-8."
                 ) from None
+            if encoding == "cp1252" and (garbled := GARBLED.search(chunk)):
+                line += chunk.count(b"\n", 0, garbled.start())
+                raise ValueError(
+                    f"{name}, line {line} is in UTF-8, but other lines are in Windows-1252. "
+                    "Save the file as UTF-8."
+                )
         if b"\0" in chunk:
             raise _not_text(name)
         line += chunk.count(b"\n")
@@ -37,16 +51,18 @@ def as_text(utf8: Iterator[bytes]) -> io.TextIOWrapper:
 
 
 def _encoding(sample: bytes, name: str) -> str:
-    """By the bytes' structure. A table's few signs among digits mislead any guess by language."""
-    if b"\0" in sample:
-        # Like JSON, a table starts with a byte order mark or with ASCII.
-        if (wide := json.detect_encoding(sample)).startswith("utf-8"):
-            raise _not_text(name)
-        return wide
-    # Other bytes seldom form UTF-8 by chance. A few faults in it are reported by their line.
-    text = sample.decode(errors="ignore")
-    sound = len(text.encode())
-    return "utf-8" if sound - len(text) >= len(sample) - sound else "cp1252"
+    from charset_normalizer import from_bytes
+
+    # Only UTF-16 has zero bytes, and a chunk of it may end in half a character.
+    sample, allowed = (sample[:WIDE_SAMPLE_BYTES], WIDE) if b"\0" in sample else (sample, NARROW)
+    matches = from_bytes(
+        sample, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False
+    )
+    if (
+        best := min(matches, key=lambda match: (match.encoding == "cp1252", match), default=None)
+    ) is None:
+        raise _not_text(name)
+    return best.encoding
 
 
 def _not_text(name: str) -> ValueError:
