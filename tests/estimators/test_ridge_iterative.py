@@ -216,3 +216,13 @@ def test_ctrl_c_leaves_the_last_model(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(MANY, MANY[:, 0])
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("n_centers", [None, 50])
+def test_a_large_offset_of_the_target_does_not_loosen_the_tolerance(n_centers):
+    model = iterative(fit_intercept=True, n_centers=n_centers)
+    plain = model.fit(X[:200], y[:200]).predict(X)
+    shifted = model.fit(X[:200], y[:200] + 1e9).predict(X)
+    assert model.certificate_.converged
+    np.testing.assert_allclose(shifted - 1e9, plain, atol=0.01)
+    assert model.fit(X[:200], np.full(200, 1e9 / 3)).certificate_.converged

@@ -27,6 +27,13 @@ def test_the_factor_in_squares_is_lapacks(size, order):
     np.testing.assert_allclose(ours.transposed_times(right), lower.T @ right, atol=1e-10)
 
 
+def test_the_inverses_diagonal_is_that_of_the_inverse():
+    factor = rng.normal(size=(2 * SIDE + 5, 50))
+    matrix = factor @ factor.T + np.eye(len(factor))
+    expected = np.linalg.inv(matrix).diagonal()
+    np.testing.assert_allclose(Cholesky(matrix, Workers(2)).inverse_diagonal(), expected)
+
+
 @pytest.mark.parametrize("last", [-1, np.nan, np.inf])
 def test_only_a_finite_positive_definite_matrix_is_factorised(last):
     with pytest.raises(np.linalg.LinAlgError):

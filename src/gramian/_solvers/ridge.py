@@ -18,7 +18,8 @@ OVERFLOW = (
     "Scale them, or lower gamma or the degree."
 )
 # A target that is all but constant is measured by this share of its size instead of its spread.
-LEAST_SPREAD = 1e-4
+# An intercept takes up the size, and leaves only its rounding.
+LEAST_SPREAD, LEAST_SPREAD_WITH_INTERCEPT = 1e-4, 1e-8
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Ridge:
         """Each target's largest distance from its mean, of which `tol` is a share."""
         counted = self.targets[self.weights > 0]
         spreads = np.abs(counted - self.weights @ self.targets / self.weights.sum()).max(axis=0)
-        least = LEAST_SPREAD * np.abs(counted).max(axis=0) + np.finfo(float).tiny
+        share = LEAST_SPREAD_WITH_INTERCEPT if self.fit_intercept else LEAST_SPREAD
+        least = share * np.abs(counted).max(axis=0) + np.finfo(float).tiny
         return np.asarray(np.maximum(spreads, least))
 
     def by_alpha(self) -> Iterator[tuple[Mask, "Ridge"]]:

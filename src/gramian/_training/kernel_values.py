@@ -57,11 +57,6 @@ class KernelValues:
     def exact(self) -> Self:
         return replace(self, gram=self.gram.exact())
 
-    def require_room(self, rows: int) -> None:
-        """For a `block` of this size on each thread. A lease gives over half of its memory."""
-        if self._bytes(rows) * self.gram.workers.threads > self.room / 4:
-            raise Unshareable
-
     @contextlib.contextmanager
     def block(self, rows: Indices) -> Iterator[Values]:
         """K on these members, laid out so that SMO reads it in place.
@@ -70,6 +65,9 @@ class KernelValues:
         """
         assert isinstance(self.source, Program)
         size, stride = len(rows), _stride(len(rows))
+        # Each thread may hold one. A lease gives over half of its memory.
+        if self._bytes(size) * self.gram.workers.threads > self.room / 4:
+            raise Unshareable
         with self.memory.lease(self._bytes(size)) as buffer:
             aligned = buffer[-buffer.ctypes.data % CACHE_LINE :]
             padded: Values = aligned[: size * stride * np.dtype(self._dtype).itemsize].view(

@@ -22,6 +22,9 @@ from gramian._types import Floats, Indices, Mask, Values
 # A working set holds the free variables and this share more, for the violators this many times
 # their number, and this many others that are near to violating. But its newcomers have a limit.
 ROOM, GROWTH, EXTRA, MOST_NEWCOMERS = 0.05, 1.5, 64, 768
+# The variants share one working set if it has up to this many times the variables of their own,
+# and this many more. Measured: the blocks saved then outweigh SMO's longer steps.
+POOLED_GROWTH, POOLED_EXTRA = 1.1, 500
 # After a change of bounds, this share of the support vectors is expected to change sides.
 RESTLESS_SHARE = 0.3
 # A solution scales with its bounds if over this share of its support vectors are on them.
@@ -104,10 +107,10 @@ class Lockstep:
         return np.asarray(self._solved.free.any(axis=1))
 
     def headroom(self, directions: Floats) -> Floats:
-        """How far a single variant's free variables can go in all, up (1) or down (−1)."""
-        beta, reach = (array[self._solved.free] for array in (self.beta, self._reach))
-        up, down = (np.maximum(reach, 0) - beta).sum(), (beta - np.minimum(reach, 0)).sum()
-        return np.where(directions > 0, up, down)
+        """For each variable of a single variant, how far the other free ones can go its way."""
+        beta, reach = (array[0] * self._solved.free[0] for array in (self.beta, self._reach))
+        up, down = np.maximum(reach, 0) - beta, beta - np.minimum(reach, 0)
+        return np.where(directions > 0, up.sum() - up, down.sum() - down)
 
     def branch(self, variants: int) -> Self:
         """Copies of a single solved variant."""
@@ -156,6 +159,7 @@ class Lockstep:
             if now.most_free > MOST_FREE or stalls >= MAX_STALLS:
                 break
             chosen = self._expected() if number == 0 and self._last else self._violators(now)
+            chosen = _pooled(chosen)
             target = REDUCTION * np.minimum(now.violation, np.ptp(self._linear))
             target[target < NEARLY_THERE * tol] = BEYOND * tol
             allowed = PATIENCE * chosen.shape[1]
@@ -220,11 +224,14 @@ class Lockstep:
                 run(block, slice(variant, variant + 1), np.arange(len(block)))
 
         workers, work = kernel.gram.workers, WORK_PER_PAIR * chosen.size * chosen.shape[1]
-        if (whole := kernel.whole) is None:
-            kernel.require_room(chosen.shape[1])
-            workers.map(run_on_own_block, np.flatnonzero(max_steps).tolist(), kernel.deadline)
-        else:
+        if (whole := kernel.whole) is not None:
             workers.split(lambda s: run(whole, s, rows[s]), len(chosen), work, kernel.deadline)
+        elif (chosen == chosen[0]).all():
+            with kernel.block(rows[0]) as block:
+                places = np.arange(len(block))
+                workers.split(lambda s: run(block, s, places), len(chosen), work, kernel.deadline)
+        else:
+            workers.map(run_on_own_block, np.flatnonzero(max_steps).tolist(), kernel.deadline)
         if (findings & Finding.NEGATIVE_CURVATURE).any():
             # Which local optimum is reached depends on the start.
             raise Unshareable
@@ -253,6 +260,14 @@ def _largest(values: Floats, count: int) -> Indices:
     """In each row, the places of its `count` largest values, in rising order."""
     count = min(count, values.shape[1])
     return np.sort(np.argpartition(values, -count, axis=1)[:, -count:], axis=1)
+
+
+def _pooled(chosen: Indices) -> Indices:
+    """One working set for all variants, and so one block of K, unless it is much larger."""
+    union = np.flatnonzero(np.bincount(chosen.ravel()))
+    if len(union) > POOLED_GROWTH * chosen.shape[1] + POOLED_EXTRA:
+        return chosen
+    return np.broadcast_to(union, (len(chosen), len(union)))
 
 
 def _side_by_side(linear: Floats, reach: Floats, rows: Indices) -> QP:

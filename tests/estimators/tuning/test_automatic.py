@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import svm
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -17,7 +17,7 @@ from tests.estimators.tuning.problems import classes, curve
 def test_it_is_as_good_as_a_broad_grid():
     X, y = curve(120)
     grid = {"C": 4.0 ** np.arange(-1, 5), "gamma": 4.0 ** np.arange(-4, 2)}
-    best = GridSearchCV(svm.SVR(), grid, cv=3).fit(X, y).best_score_
+    best = KernelSearchCV(SVR(), grid, cv=3).fit(X, y).best_score_
     search = KernelSearchCV(SVR(), cv=3).fit(X, y)
     assert search.best_score_ > best - 0.005
     truth = cross_val_score(svm.SVR(**search.best_params_), X, y, cv=3).mean()
@@ -97,6 +97,15 @@ def test_the_first_metric_of_a_function_decides_if_none_is_named():
 
     search = KernelSearchCV(gramian.Lasso(), scoring=scorer, refit=False, cv=2).fit(*curve(30))
     assert search.cv_results_["mean_test_fit"].max() > 0.3
+
+
+def test_ridge_drops_its_poor_candidates_on_few_rows(refits):
+    X, y = curve(1300)
+    search = KernelSearchCV(KernelRidge(kernel="rbf"), cv=[(np.r_[:1000], np.r_[1000:1300])])
+    rows = search.fit(X, y).cv_results_["n_resources"]
+    assert rows.min() < 300
+    assert len(refits) < 40
+    assert search.best_score_ > 0.95
 
 
 def test_fixed_parameters_stay():

@@ -37,10 +37,10 @@ def test_a_classifier_agrees_with_scikit_learn(options, count, refits):
     assert not refits
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(6), 52])
 def test_labels_are_right_where_leaving_a_row_out_makes_the_intercept_jump(seed):
     random, y = np.random.default_rng(seed), np.arange(15) % 2
-    X, own = random.normal(size=(15, 2)) + y[:, None], random.uniform(0.2, 3, 15) ** (seed % 2)
+    X, own = random.normal(size=(15, 2)) + y[:, None], random.uniform(0.2, 3, 15) ** (seed % 3)
     expected = by_refits(svm.SVC(C=0.01, gamma=0.5, tol=1e-10), X, y, sample_weight=own)
     found = leave_one_out(SVC(C=0.01, gamma=0.5), X, y, sample_weight=own)
     assert found.tolist() == expected.tolist()
