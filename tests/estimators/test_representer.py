@@ -209,11 +209,18 @@ def test_centres_stream_over_memory_mapped_rows(name, tmp_path, monkeypatch):
 
 
 @each_solver
-def test_a_warm_start_on_the_same_centres_has_nothing_left_to_do(name):
+def test_a_warm_start_on_the_same_centres_takes_one_step(name):
     kind, loss, X, y, _ = problem(name, rows=1500)
     model = kind(loss=loss, n_centers=30, warm_start=True)
-    assert model.fit(X, y).n_iter_ > 0
-    assert model.fit(X, y).n_iter_ == 0
+    assert model.fit(X, y).n_iter_ > 2
+    assert model.fit(X, y).n_iter_ <= 1
+
+
+def test_a_large_lam_shrinks_a_model_on_centres_but_does_not_erase_it():
+    _, _, X, y, _ = problem("logistic", rows=500)
+    small, smaller = (KernelClassifier(lam=lam, n_centers=9).fit(X, y) for lam in (1e5, 1e6))
+    assert small.dual_coef_.all()
+    np.testing.assert_allclose(small.dual_coef_, 10 * smaller.dual_coef_, rtol=1e-4)
 
 
 @each_solver

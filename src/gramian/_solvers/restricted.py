@@ -108,7 +108,8 @@ class _Descent:
             limits.watch(violation)
             earlier = self._history[-1 - PATIENCE : -1]
             idle *= any(violation > 0.9 * entry.violation for entry in earlier)
-            if violation <= self._aim or idle >= PATIENCE:
+            # Under a large lam even f = 0 is within the tolerance, so a start must be more exact.
+            if violation <= min(self._aim, 1 if steps else POLISHED) or idle >= PATIENCE:
                 return Stop.ROUNDING
             if steps >= min(limits.max_steps, MAX_STEPS):
                 return Stop.MAX_ITER
