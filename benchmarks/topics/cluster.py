@@ -25,7 +25,7 @@ def measure(data: Path) -> list[Comparison]:
     embeddings = clouds(27_000, 768, 2, 0.06)(data)
     return [
         compare("Nyström with 2,400 centres", nystrom, "covtype", large_covtype(data, 500_000)),
-        compare("Exact ridge", exact, "covtype", large_covtype(data, 65_000)),
+        compare("Exact ridge", exact, "covtype", large_covtype(data, 70_000)),
         compare("`SVC`", SVC(C=10, gamma=1 / 768), "768 synthetic features", embeddings),
     ]
 

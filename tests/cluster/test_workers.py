@@ -1,8 +1,10 @@
 """Fits on two worker processes. The tests share one cluster, since it takes seconds to start."""
 
+import gc
 import os
 import pickle
 import signal
+import time
 import tracemalloc
 
 import dask.array as da
@@ -188,6 +190,20 @@ def test_an_exact_model_too_large_for_this_machine_is_refused(waves, chunked, mo
     monkeypatch.setattr("gramian._solvers.ridge.machine_memory", lambda: 100_000)
     with pytest.raises(MemoryError, match="Set n_centers"):
         KernelRidge(kernel="rbf").fit(chunked(waves[0]), waves[1])
+
+
+def test_a_fit_leaves_nothing_on_the_cluster(waves, chunked, client):
+    gc.collect()
+    gc.disable()
+    try:
+        for model in (SVR(C=0.1, epsilon=1), KernelRidge(solver="cg"), KernelRidge(n_centers=9)):
+            model.fit(chunked(waves[0]), waves[1]).predict(chunked(waves[0]))
+        deadline = time.monotonic() + 5
+        while client.who_has() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert not client.who_has()
+    finally:
+        gc.enable()
 
 
 def test_a_search_spreads_its_candidates(waves):

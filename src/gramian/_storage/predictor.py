@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
-from gramian._estimators.inputs import require_finite
+from gramian._estimators.inputs import require_finite, require_local
 from gramian._estimators.linear import LinearRegressor
 from gramian._expansion import Expansion
 from gramian._formats.model_file import Record, checked_array, require
@@ -109,6 +109,7 @@ class Predictor:
 
         With `open_ended`, a matrix may have further features, all of which were zero in training.
         """
+        require_local(X, "A model with its own preprocessing")
         if self._encoding is not None:
             encode = self._encoding.matrix if isinstance(X, Values) else self._encoding
             return self._estimator, encode(X)

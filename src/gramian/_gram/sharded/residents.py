@@ -5,6 +5,7 @@ a solver ten times as much. Nothing but its recipe may shape a resident's answer
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -85,12 +86,14 @@ class _Lodging:
         self._addresses: list[str] = []
 
     def send(self, method: Callable[..., Any], request: tuple[Any, ...]) -> Callable[[], Any]:
-        reply = None
-        if self._actor is None:
-            self._settle()
-        if self._future.status == "finished":
-            reply = self._actor.call(method, *request)
-        return partial(_awaited, reply)
+        """A function that gives the reply to await. A loss shows only then."""
+        try:
+            if self._actor is None:
+                self._settle()
+            return partial(_awaited, self._actor.call(method, *request))
+        except RuntimeError:
+            # This is how Dask says that an actor's worker is gone.
+            return partial(_awaited, None)
 
     def require_worker(self, alive: dict[str, int]) -> None:
         if self._future.status != "finished" or not alive.keys() & self._addresses:
@@ -99,6 +102,8 @@ class _Lodging:
     def _settle(self) -> None:
         cluster, future = self._cluster, self._future
         actor = cluster.wait(future.result)
+        # Dask leaves a reference cycle around each call, which would keep the worker's memory.
+        weakref.finalize(self, actor._future.release)
         holders = cluster.ask_scheduler(lambda: cluster.client.who_has([future]))
         self._addresses, self._actor = holders[future.key], actor
 
