@@ -323,11 +323,11 @@ std::vector<const char*> supported() {
 GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
   using namespace gramian;
   nb::class_<Crew>(module, "Crew")
-      .def(nb::init<>())
       .def("__len__", &Crew::size)
       .def("enlist", &Crew::enlist)
       .def("dismiss", &Crew::dismiss)
       .def("serve", &Crew::serve, nb::call_guard<nb::gil_scoped_release>());
+  module.def("new_crew", [] { return new Crew; }, nb::rv_policy::take_ownership);
   define_typed<float>(module);
   define_typed<double>(module);
   define(module, "compress", compress);

@@ -79,3 +79,10 @@ def test_blas_gets_its_threads_back():
     with blas_threads(1), blas_threads(1):
         assert np.equal(counts(), 1).all()
     assert counts() == before
+
+
+def test_workers_serve_again_after_an_error():
+    workers = Workers(2)
+    with pytest.raises(ZeroDivisionError):
+        workers.map(lambda n: 1 / n, [1, 0, 2])
+    assert workers.map(abs, [-1, -2]) == [1, 2]

@@ -24,7 +24,9 @@ def path(tmp_path):
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid", Gaussian(gamma=0.3)])
 @pytest.mark.parametrize("estimator", [SVC, NuSVC, OneClassSVM, SVR, NuSVR])
 def test_an_estimator_comes_back_with_the_same_values(path, estimator, kernel, storage):
-    model = estimator(kernel=kernel, precision="double").fit(storage(X), y)
+    model = estimator(kernel=kernel, precision="double")
+    # A linear one-class model needs rows that do not surround the origin.
+    model.fit(storage(X + (estimator is OneClassSVM)), y)
     write_libsvm_model(path, model)
     read = pickle.loads(pickle.dumps(read_libsvm_model(path)))
     method = "decision_function" if hasattr(model, "decision_function") else "predict"

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("loops")
 
 @pytest.fixture
 def crew(loops):
-    crew = loops.Crew()
+    crew = loops.new_crew()
     threads = [threading.Thread(target=crew.serve) for _ in range(3)]
     for thread in threads:
         crew.enlist()
@@ -55,7 +55,7 @@ def test_a_crew_changes_no_bit(storage, dtype, loops, crew):
 
 
 def test_an_idle_crew_goes_home_by_itself(loops):
-    crew = loops.Crew()
+    crew = loops.new_crew()
     crew.enlist()
     crew.serve()
     assert len(crew) == 0

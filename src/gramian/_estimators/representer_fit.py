@@ -167,8 +167,9 @@ class BaseRepresenter(BaseEstimator):
 
     def _start(self, centres: Indices | None) -> Floats | None:
         """The last fit's coefficients, if they belong to these centres."""
-        same = centres is not None and np.array_equal(centres, self._centres)
-        return self._whole.coefficients if same else None
+        if centres is None or self._centres is None:
+            return None
+        return self._whole.coefficients if np.array_equal(centres, self._centres) else None
 
     def _warning(self, result: Representation) -> str:
         cause = {

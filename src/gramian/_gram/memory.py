@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gramian._arrays import fresh
+from gramian._types import Values
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # A lease leaves the rest to the subproblems under it, whose short rows are read far more often.
 LARGEST_SHARE = 0.7
 SHARED_SHARE = 0.2
+CACHE_LINE = 64
 
 
 def machine_memory() -> int:
@@ -29,6 +31,25 @@ def machine_memory() -> int:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(file.read_text()))
     return min(limits)
+
+
+def block_bytes(size: int, dtype: DTypeLike) -> int:
+    """The memory that `block_in` needs."""
+    return size * _stride(size) * np.dtype(dtype).itemsize + CACHE_LINE
+
+
+def block_in(buffer: NDArray[np.uint8], size: int, dtype: DTypeLike) -> Values:
+    """A square that SMO can read in place: each row starts on a cache line and ends in zeros."""
+    padded: Values = np.ndarray(
+        (size, _stride(size)), dtype, buffer, -buffer.ctypes.data % CACHE_LINE
+    )
+    padded[:, size:] = 0
+    return padded[:, :size]
+
+
+def _stride(size: int) -> int:
+    """A row length near a power of two would put a whole column in one set of the cache."""
+    return size // 32 * 32 + 48
 
 
 class Memory:

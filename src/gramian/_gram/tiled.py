@@ -13,7 +13,7 @@ import numpy as np
 from gramian._gram.cache import CachedGram
 from gramian._gram.cells import cells_by_precision
 from gramian._gram.gram import Gram, Multiplier, stored_product
-from gramian._gram.memory import Memory
+from gramian._gram.memory import Memory, block_bytes, block_in
 from gramian._gram.symmetric import SymmetricProduct
 from gramian._gram.workers import MOST_WORK_PER_TASK, Workers
 from gramian._native import native
@@ -35,7 +35,6 @@ OUTLYING, SAMPLE_ROWS_WITH_OUTLIERS = 30, 160
 # arithmetic, but not the memory. A small problem's few rows are read many times, and so pay sooner.
 MIN_COST_TO_CACHE = 8 * native.LANES
 MIN_COST_TO_CACHE_SMALL, MAX_SMALL_ROWS = 3.5 * native.LANES, 8000
-CACHE_LINE = 64
 # Exact products convert this many values to float64 at a time, and hold this many partial sums.
 EXACT_CHUNK, CUTS_AT_ONCE = 1 << 20, 256
 
@@ -164,15 +163,7 @@ class TiledGram(Gram):
                 yield down[top : top + side], across[first : first + width]
 
     def _empty_block(self, size: int) -> Values:
-        """Each row starts on a cache line, and is padded with zeros, as SMO likes to read it."""
-        # A row length near a power of two would put a whole column in one set of the cache.
-        stride, item = size // 32 * 32 + 48, np.dtype(self.dtype).itemsize
-        memory = np.empty(size * stride + CACHE_LINE, self.dtype)
-        padded = memory[-memory.ctypes.data % CACHE_LINE // item :][: size * stride].reshape(
-            size, stride
-        )
-        padded[:, size:] = 0
-        return padded[:, :size]
+        return block_in(np.empty(block_bytes(size, self.dtype), np.uint8), size, self.dtype)
 
     def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
         """Compute the upper triangle, or the part above and right of `split`, and mirror it."""

@@ -41,8 +41,8 @@ class Workers:
         self._n_jobs = n_jobs
         self._cancelled = False
         self._lock = threading.Lock()
-        self._busy = 1
-        self._crew = native.Crew()
+        self._busy, self._open_calls = 1, 0
+        self._crew = native.new_crew()
 
     def __del__(self) -> None:
         self._crew.dismiss()
@@ -55,6 +55,19 @@ class Workers:
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], deadline: float = math.inf
+    ) -> list[Result]:
+        """A task's error cancels all other work, until the outermost call has raised it."""
+        with self._lock:
+            self._open_calls += 1
+        try:
+            return self._map(task, items, deadline)
+        finally:
+            with self._lock:
+                self._open_calls -= 1
+                self._cancelled &= self._open_calls > 0
+
+    def _map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], deadline: float
     ) -> list[Result]:
         results: list[Any] = [None] * len(items)
         places = itertools.count()
@@ -129,7 +142,7 @@ class Workers:
             self._busy += granted
             if granted and len(self._crew):
                 self._crew.dismiss()
-                self._crew = native.Crew()
+                self._crew = native.new_crew()
         return granted
 
     def _muster(self, wanted: int) -> Crew:

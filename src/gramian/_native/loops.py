@@ -53,7 +53,9 @@ class Loops(Protocol):
     LANES: int
     #: Whether dot products of bytes are faster than those of floats.
     FAST_BYTES: bool
-    Crew: type[Crew]
+
+    def new_crew(self) -> Crew:
+        """A crew without threads."""
 
     def supported(self) -> list[str]:
         """The instruction sets that this processor can run, slowest first."""

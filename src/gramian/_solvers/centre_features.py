@@ -39,7 +39,7 @@ class Features:
     def times(self, beta: Floats, deadline: float) -> Floats:
         """Φβ."""
         coefficients = self.basis.coefficients(beta[:, None])
-        return self.cross.exact().times(coefficients, deadline)[self._rows, 0]
+        return np.asarray(self.cross.exact().times(coefficients, deadline)[self._rows, 0])
 
     def transposed_times(self, vectors: Floats, deadline: float) -> Floats:
         """Φᵀ @ vectors."""

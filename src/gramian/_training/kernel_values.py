@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from gramian._gram.gram import Gram, StoredGram, stored_product
-from gramian._gram.memory import Memory
-from gramian._gram.tiled import CACHE_LINE, MIN_COST_TO_CACHE, tiled_gram
+from gramian._gram.memory import Memory, block_bytes, block_in
+from gramian._gram.tiled import MIN_COST_TO_CACHE, tiled_gram
 from gramian._gram.workers import Workers
 from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Values
@@ -64,18 +64,13 @@ class KernelValues:
         Its memory is used again, since touching new memory costs more than filling it.
         """
         assert isinstance(self.source, Program)
-        size, stride = len(rows), _stride(len(rows))
+        size, dtype = len(rows), self.gram.dtype
         # Each thread may hold one. A lease gives over half of its memory.
-        if self._bytes(size) * self.gram.workers.threads > self.room / 4:
+        if block_bytes(size, dtype) * self.gram.workers.threads > self.room / 4:
             raise Unshareable
-        with self.memory.lease(self._bytes(size)) as buffer:
-            aligned = buffer[-buffer.ctypes.data % CACHE_LINE :]
-            padded: Values = aligned[: size * stride * np.dtype(self._dtype).itemsize].view(
-                self._dtype
-            )
-            padded = padded.reshape(size, stride)
-            padded[:, size:], block = 0, padded[:, :size]
-            self.source.tiles(self._dtype).store_square(
+        with self.memory.lease(block_bytes(size, dtype)) as buffer:
+            block = block_in(buffer, size, dtype)
+            self.source.tiles(self.gram.dtype).store_square(
                 self.members[rows], block, slice(0, size), size
             )
             yield block
@@ -96,7 +91,7 @@ class KernelValues:
         columns, weights = self.members[used], np.ascontiguousarray(weights[:, used])
         if not isinstance(self.source, Program):
             return np.asarray(np.einsum("vc,rc->vr", weights, self.source[np.ix_(rows, columns)]))
-        tiles, sums = self.source.tiles(self._dtype), np.zeros((len(rows), len(weights)))
+        tiles, sums = self.source.tiles(self.gram.dtype), np.zeros((len(rows), len(weights)))
 
         def add(part: slice, crew: Crew) -> None:
             tiles.add_product(rows[part], columns, weights, sums[part], crew)
@@ -106,26 +101,16 @@ class KernelValues:
             self.gram.workers.share(add, len(rows), work, self.deadline)
         return sums.T
 
-    def _bytes(self, rows: int) -> int:
-        return (rows * _stride(rows) + CACHE_LINE) * np.dtype(self._dtype).itemsize
-
-    @property
-    def _dtype(self) -> type[np.float32 | np.float64]:
-        return np.float64 if self.gram.is_exact else np.float32
-
     @cached_property
     def whole(self) -> Values | None:
         """The matrix, where storing it pays."""
         size = len(self.members)
         is_dear = not isinstance(self.source, Program) or self.source.cost >= MIN_COST_TO_CACHE
-        if self._bytes(size) <= self.room / 2 and (is_dear or size <= MAX_ROWS_TO_STORE_CHEAP):
+        if block_bytes(size, self.gram.dtype) <= self.room / 2 and (
+            is_dear or size <= MAX_ROWS_TO_STORE_CHEAP
+        ):
             return self.gram.block(np.arange(size), self.deadline)
         if is_dear:
             # A single fit's cache of rows beats computing them in every round.
             raise Unshareable
         return None
-
-
-def _stride(size: int) -> int:
-    """Whole cache lines, and never near a power of two."""
-    return size // 32 * 32 + 48

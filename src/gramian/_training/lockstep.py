@@ -110,7 +110,7 @@ class Lockstep:
         """For each variable of a single variant, how far the other free ones can go its way."""
         beta, reach = (array[0] * self._solved.free[0] for array in (self.beta, self._reach))
         up, down = np.maximum(reach, 0) - beta, beta - np.minimum(reach, 0)
-        return np.where(directions > 0, up.sum() - up, down.sum() - down)
+        return np.asarray(np.where(directions > 0, up.sum() - up, down.sum() - down))
 
     def branch(self, variants: int) -> Self:
         """Copies of a single solved variant."""

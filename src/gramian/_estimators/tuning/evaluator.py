@@ -19,7 +19,6 @@ from gramian._estimators.tuning.folds import Data, Fold, Split, last_prefix, las
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import Scoring
 from gramian._estimators.tuning.shared_svm import scales_by_rows
-from gramian._gram.workers import Workers
 from gramian._types import Floats
 
 Candidate = dict[str, Any]
@@ -165,18 +164,15 @@ class Evaluator:
             return list(spread.run(chains, self.resources))
         resources, shared = self.resources, dict[int, Trials]()
         threaded = [number for number, chain in enumerate(chains) if chain.suits_a_thread]
-        workers = Workers(resources.workers.threads)
-        beside = replace(resources, workers=workers, users=min(len(threaded), workers.threads))
+        workers = resources.workers
+        beside = replace(resources, users=min(len(threaded), workers.threads))
         # An error in a user's kernel cancels the other threads. Their work is then done in turn.
         with contextlib.suppress(CancelledError):
             workers.map(lambda n: shared.update({n: chains[n].share(beside)}), threaded)
-        results = []
-        for number, chain in enumerate(chains):
-            own = replace(resources, workers=Workers(workers.threads))
-            results.append(
-                chain.complete(shared[number], own) if number in shared else chain.run(own)
-            )
-        return results
+        return [
+            chain.complete(shared[number], resources) if number in shared else chain.run(resources)
+            for number, chain in enumerate(chains)
+        ]
 
 
 @dataclass(frozen=True)
