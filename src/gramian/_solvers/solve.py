@@ -19,8 +19,9 @@ from gramian._solvers.smo import RUNAWAY, Finding, Tally, polish
 from gramian._solvers.state import State
 from gramian._types import Floats, Indices
 
-# float32 rounds aim this far under the tolerance, to leave room for their error.
-FLOAT32_TARGET = 0.85
+# float32 rounds aim this far under the tolerance, to leave room for their error. Once that has
+# called for exact scores, a few more steps are cheaper than needing those again.
+FLOAT32_TARGET, LATER_TARGET = 0.85, 0.6
 SAMPLE_ROWS, FURTHEST_MOVED = 64, 12
 # The worst error of all rows is taken to be at most this many times the sample's.
 SAFETY = 2.5
@@ -142,8 +143,8 @@ class _Run:
         """Descend and correct the scores that matter, in turns. Say whether that was enough."""
         state, tol, deadline = self._state, self._tol, self._limits.last_moment
         since = self._origin
-        for _ in range(MAX_FLOAT32_PASSES):
-            descend(gram, state, FLOAT32_TARGET * tol, self._limits, self._tally, self._observe)
+        for target in [FLOAT32_TARGET] + [LATER_TARGET] * (MAX_FLOAT32_PASSES - 1):
+            descend(gram, state, target * tol, self._limits, self._tally, self._observe)
             is_spent = self._is_spent()
             if not is_spent and self._tally.findings & (Finding.NEEDS_FLOAT64 | Finding.UNBOUNDED):
                 break
