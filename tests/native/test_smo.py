@@ -26,9 +26,11 @@ def test_smo_reaches_the_minimum_and_keeps_its_scores_true(sums, form, dtype):
     for size in (3, 16, 17, 67):
         _, K, qp = random_qp(size, sums, seed=size, **form)
         beta, score, _, findings = run(K.astype(dtype), qp)
-        assert violation(K, qp, beta) < 1.2 * TOL
+        # A violation is the difference of two scores.
+        drift = 200 * np.finfo(dtype).eps
+        assert violation(K, qp, beta) < TOL + 2 * drift
         assert objective(K, qp, beta) == pytest.approx(minimum(K, qp), abs=1e-5)
-        np.testing.assert_allclose(score, scores(K, qp, beta), atol=200 * np.finfo(dtype).eps)
+        np.testing.assert_allclose(score, scores(K, qp, beta), atol=drift)
         assert not findings.any()
 
 

@@ -160,5 +160,5 @@ def test_a_model_too_large_for_the_format_is_refused_before_it_is_made_dense(wid
 
 def test_without_onnx_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"gramian\[onnx\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"gramian\[onnx\]"):
         to_onnx(SVR())
