@@ -38,7 +38,7 @@ def compare(name: str, model: Any, data: str, split: Split) -> Comparison:
             seconds[workers], objective = timed(model, X, split.y)
         apart = max(apart, abs(objective / local - 1))
     work = f"{name} on {len(split.y):,} rows of {data}, two Dask workers"
-    note = f"objectives within {apart:.1e} of the local fit's, which takes {local_seconds:.3g} s"
+    note = f"primal within {apart:.1e} of the local fit's, which takes {local_seconds:.3g} s"
     return Comparison(work, "one worker", seconds[2], seconds[1], note=note)
 
 
