@@ -49,7 +49,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> "ModelPro
     ['low', 'high']
     """
     if not find_spec("onnx"):
-        raise ModuleNotFoundError("Exporting to ONNX needs the onnx package: pip install 'gramian[onnx]'")
+        raise ModuleNotFoundError(
+            "Exporting to ONNX needs the onnx package: pip install 'gramian[onnx]'"
+        )
     from gramian.io._onnx.models import convert
 
     converted = convert(model)
