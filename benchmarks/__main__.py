@@ -25,16 +25,18 @@ def main() -> None:
     names = [
         n for choice in options.names or [*GROUPS, *TOPICS] for n in GROUPS.get(choice, [choice])
     ]
+    measured = set()
     for name in names:
         try:
             _measure(name, options, results)
         except FileNotFoundError as missing:
             print(f"Skipping {name}: there is no {missing.filename}.", file=sys.stderr)
-    text = report.tables(results, TOPICS)
-    print(text)
-    if all(report.speedups(results, name) for name in WORKLOADS):
-        report.update_page(ROOT / "docs/performance.md", text)
-        report.draw(results, ROOT / "docs/performance.png")
+        else:
+            measured.add(name)
+    sections = [group for group, problems in GROUPS.items() if measured & problems.keys()]
+    sections += [topic for topic in TOPICS if topic in measured]
+    print("\n\n".join(report.section(results, name) for name in sections))
+    report.publish(results, sections, ROOT / "docs/performance.md")
 
 
 def _measure(name: str, options: argparse.Namespace, results: Results) -> None:

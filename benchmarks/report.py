@@ -29,25 +29,46 @@ def speedups(results: Results, name: str, solver: str = OURS) -> tuple[float, fl
     return min(peer.fit_seconds for peer in peers) / ours.fit_seconds, min(predict, default=None)
 
 
-def tables(results: Results, topics: Iterable[str]) -> str:
-    parts = [_machine()]
-    for group, names in GROUPS.items():
-        if measured := [name for name in names if any(results.get(name, s) for s in MODULES)]:
-            parts += [f"### {group.capitalize()}", *_summary(results, measured)]
-            parts.append(_table(_COLUMNS, [row for n in measured for row in _rows(results, n)]))
-    for topic in topics:
-        if comparisons := results.comparisons(topic):
-            table = _table(_COMPARISON_COLUMNS, map(_comparison_row, comparisons))
-            parts += [f"### `{topic}`", table]
-    return "\n\n".join(parts)
+def section(results: Results, name: str) -> str:
+    """The heading, the machine and the table of a group or a topic."""
+    if name in GROUPS:
+        rows = [row for problem in GROUPS[name] for row in _rows(results, problem)]
+        body = [*_summary(results, list(GROUPS[name])), _table(_COLUMNS, rows)]
+    else:
+        body = [_table(_COMPARISON_COLUMNS, map(_comparison_row, results.comparisons(name)))]
+    return "\n\n".join([_heading(name), _machine(), *body])
 
 
-def update_page(page: Path, text: str) -> None:
+def publish(results: Results, names: Iterable[str], page: Path) -> None:
+    """Rewrites the sections of these groups and topics where they are complete, and no other."""
     before, rest = page.read_text().split(START)
-    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{rest.split(END)[1]}")
+    block, after = rest.split(END)
+    found = re.split(r"^(?=### )", block, flags=re.MULTILINE)[1:]
+    sections = {text.splitlines()[0]: text.strip() for text in found}
+    for name in names:
+        if _is_complete(results, name):
+            sections[_heading(name)] = section(results, name)
+            if name == "workloads":
+                _draw(results, page.with_suffix(".png"))
+    groups = [heading for heading in map(_heading, GROUPS) if heading in sections]
+    ordered = [sections[heading] for heading in groups + sorted(sections.keys() - groups)]
+    page.write_text("\n\n".join([before + START, *ordered, END + after]))
 
 
-def draw(results: Results, file: Path) -> None:
+def _heading(name: str) -> str:
+    return f"### {name.capitalize()}" if name in GROUPS else f"### `{name}`"
+
+
+def _is_complete(results: Results, name: str) -> bool:
+    if name not in GROUPS:
+        return bool(results.comparisons(name))
+    return all(
+        results.get(problem, OURS) and any(results.get(problem, peer) for peer in PEERS)
+        for problem in GROUPS[name]
+    )
+
+
+def _draw(results: Results, file: Path) -> None:
     """Each solver's fit time on each workload, on a logarithmic scale."""
     from matplotlib.figure import Figure
 
