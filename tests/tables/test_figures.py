@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,9 @@ def test_points_that_look_like_thousands_marks_are_not_taken_for_decimal(table_o
     assert numbers(table_of("\t", x=["1.251", "950"], y="ab"), "x").values[0] == 1.251
     with pytest.raises(ValueError, match=r"'1\.250' may be 1\.25 or 1250"):
         numbers(table_of("\t", x=["1.250", "950"], y="ab"), "x")
+
+
+@pytest.mark.parametrize("other", [None, Decimal(2), "2"])
+def test_a_decimal_is_a_number_whatever_mark_the_training_file_had(table_of, other):
+    encoding = Encoding.fit(survey(table_of(";", x=["1,5", "2,0", "3,25"])).values, None)
+    assert encoding([{"x": Decimal("1.234")}, {"x": other}]).tolist() == [[1.234], [2]]

@@ -15,6 +15,7 @@ from gramian._formats import data
 from gramian._formats.dataset import Dataset
 from gramian._tables import limits, reading, workbook
 from gramian._tables.reading import read_source, stream_source
+from gramian._tables.roles import read_numbers
 
 CLEAN = "city,age,y\nZürich,41,a\nSão Paulo,7,b\nZürich,19,a\n"
 ROWS = [("Zürich", "41", "a"), ("São Paulo", "7", "b"), ("Zürich", "19", "a")]
@@ -225,3 +226,35 @@ def test_one_foreign_byte_does_not_garble_the_rest(read):
 def test_the_header_of_an_appended_file_is_no_row(read):
     with pytest.raises(ValueError, match="line 4 repeats the header"):
         read("size,kind\nbig,a\nsmall,b\n" * 2, "kind")
+
+
+@pytest.mark.parametrize("shift", range(4))
+@pytest.mark.parametrize(
+    ("cell", "rows", "end", "encoding"),
+    [
+        ("Москва", 12_000, "\r", "utf-8"),
+        ("中文" * 25_000, 2, "\n", "utf-8"),
+        ("😀" * 40_000, 2, "\n", "utf-8"),
+        ("😀" * 400, 2, "\n", "utf-16"),
+        ("😀" * 400, 2, "\n", "utf-16-be"),
+    ],
+    ids=["cr", "long", "four bytes", "surrogates", "big-endian surrogates"],
+)
+def test_the_encoding_is_not_judged_by_half_a_character(read, cell, rows, end, encoding, shift):
+    text = f"{'n' * (1 + shift)},city{end}" + f"1,{cell}{end}" * rows
+    assert read(text.encode(encoding), "city").written("city") == [cell] * rows
+
+
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 9)], ids=["encrypted", "deflate64"])
+def test_a_workbook_that_cannot_be_unpacked_is_refused(read, offset, value):
+    content = bytearray(book(data={0: ["x"], 1: [1]}))
+    content[content.index(b"PK\1\2") + offset] = value
+    with pytest.raises(ValueError, match="not a workbook that can be read"):
+        read(bytes(content))
+
+
+def test_a_number_in_a_workbook_never_gains_a_thousands_mark(read):
+    table = read(book(data={0: ["x"], 1: ["1,5"], 2: ["2.000,25"], 3: [1.234]}), "x")
+    with pytest.raises(ValueError, match=r"row 4, column 'x': '1.234' is not a number as"):
+        read_numbers(table, "x")
+    assert read_numbers(table.take([0, 1]), "x").tolist() == [1.5, 2000.25]

@@ -14,19 +14,10 @@ from gramian._formats.compression import check_size
 from gramian._formats.dataset import Dataset, checked_dataset
 
 KEYS = ("X", "y", "X_test", "y_test")
-# What zipfile and NumPy raise on damaged, encrypted, pickled or impossibly large members.
-FAULTS = (
-    EOFError,
-    MemoryError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    ValueError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+# What zipfile raises on a damaged or encrypted archive, or on a method that it lacks.
+ZIP_FAULTS = (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
+# NumPy adds these, on damaged, pickled or impossibly large arrays.
+FAULTS = (*ZIP_FAULTS, MemoryError, OverflowError, SyntaxError, ValueError, tokenize.TokenError)
 
 
 def is_npz(content: bytes) -> bool:
@@ -60,7 +51,10 @@ def _arrays(content: bytes, name: str) -> dict[str, NDArray[Any]]:
         raise ValueError(f"{name} is a truncated or damaged .npz archive: {error}.") from None
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     if "X" not in members:
-        raise ValueError(f"{name} has no array named X. It holds {list(members)[:10]}.")
+        raise ValueError(
+            f"{name} has no array named X. It holds {list(members)[:10]}. A table in a zip "
+            "archive must be unpacked first."
+        )
     wanted = {key: members[key] for key in KEYS if key in members}
     check_size(sum(member.file_size for member in wanted.values()), name)
     arrays = {}

@@ -19,8 +19,7 @@ GARBLED = re.compile("Ã".encode() + rb"\xc2[\xa1-\xbf]")
 def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """The encoding is chosen where the text first leaves ASCII, however late that is."""
     file, decoder, line = as_file(chunks), None, 1
-    # Ending with a line keeps the characters of UTF-8 whole.
-    while chunk := file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES):
+    while chunk := _read_whole_characters(file):
         if decoder is None and not (chunk.isascii() and b"\0" not in chunk):
             encoding = codecs.lookup(_encoding(chunk, name)).name
             decoder = codecs.getincrementaldecoder(encoding)()
@@ -50,19 +49,29 @@ def as_text(utf8: Iterator[bytes]) -> io.TextIOWrapper:
     return io.TextIOWrapper(as_file(utf8), "utf-8-sig", newline="")
 
 
+def _read_whole_characters(file: io.BufferedReader) -> bytes:
+    """UTF-8 that ended within a character would pass for Windows-1252."""
+    chunk = file.read(CHUNK_BYTES)
+    for _ in range(3):
+        if b"\x80" <= file.peek(1)[:1] < b"\xc0":
+            chunk += file.read(1)
+    return chunk
+
+
 def _encoding(sample: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
-    # Only UTF-16 has zero bytes, and a chunk of it may end in half a character.
-    sample, allowed = (sample[:WIDE_SAMPLE_BYTES], WIDE) if b"\0" in sample else (sample, NARROW)
+    allowed = NARROW
+    if (zero := sample.find(0)) >= 0:
+        # Only UTF-16 has zero bytes, and a pair of bytes with a zero ends a character.
+        last = sample.rindex(0, 0, zero + WIDE_SAMPLE_BYTES)
+        sample, allowed = sample[: last - last % 2 + 2], WIDE
     matches = from_bytes(
         sample, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False
     )
-    if (
-        best := min(matches, key=lambda match: (match.encoding == "cp1252", match), default=None)
-    ) is None:
+    if not matches:
         raise _not_text(name)
-    return best.encoding
+    return min(matches, key=lambda match: (match.encoding == "cp1252", match)).encoding
 
 
 def _not_text(name: str) -> ValueError:

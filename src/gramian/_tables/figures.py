@@ -53,9 +53,15 @@ def numbers(table: Table, name: str, unit: str = "", trained: str = "") -> Figur
     mark = _settle(table, name, "mark", _marks, partial(_usual_mark, table, name, trained))
     values = text.cast(float, strict=False).to_numpy().copy()
     odd = ~np.isfinite(values)
-    if mark == COMMA:
-        odd |= text.str.contains(POINT, literal=True).to_numpy()
     strays = np.zeros(len(table), bool)
+    if mark == COMMA:
+        pointed = text.str.contains(POINT, literal=True).to_numpy()
+        if table.dialect == WORKBOOK:
+            # A cell that holds the number 1.234 has the same text as 1234 with a thousands mark.
+            strays = pointed & ~odd
+            values[strays] = np.nan
+        else:
+            odd |= pointed
     if odd.any():
         read = partial(notation.number, decimal=mark or POINT, unit=unit)
         values[odd], strays[odd] = _read_each(text.filter(odd).to_list(), read)

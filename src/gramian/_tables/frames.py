@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -90,5 +91,5 @@ def _text(cell: Any) -> str:
         cell = cell / timedelta(days=1)
     text = "" if cell is None else str(cell)
     # Among texts, the number 1.234 must not pass for one with a thousands mark.
-    looks_grouped = isinstance(cell, float | np.floating) and text[-4:-3] == "."
+    looks_grouped = isinstance(cell, float | np.floating | Decimal) and text[-4:-3] == "."
     return text + "0" * looks_grouped

@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-import zlib
 from collections.abc import Collection
 
 import fastexcel
@@ -11,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from gramian._formats.compression import check_size
+from gramian._formats.npz import ZIP_FAULTS
 from gramian._tables.header import HEAD_ROWS, check_names, find_header
 from gramian._tables.limits import MAX_TABLE_BYTES, check_cells
 from gramian._tables.table import WORKBOOK, Table, listed, name_key, notice, quoted
@@ -29,8 +29,8 @@ def read_workbook(content: bytes, name: str, known: Collection[str]) -> Table:
             for title in book.sheet_names
             if book.load_sheet(title, n_rows=0).visible == "visible"
         }
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
-        cause = str(error).splitlines()[0]
+    except (fastexcel.FastExcelError, *ZIP_FAULTS) as error:
+        cause = str(error).partition("\n")[0] or "it ends too early"
         raise ValueError(f"{name} is not a workbook that can be read: {cause}.") from None
     sheets = {title: cells for title, cells in sheets.items() if cells.width}
     if not sheets:
