@@ -150,3 +150,10 @@ def test_totals_keep_their_row_with_a_warning(shell, customers):
 
 def test_csv_is_not_written_under_the_name_of_another_format(shell):
     assert "predict writes CSV" in shell.refuses("predict m new.csv -o out.xlsx")
+
+
+def test_a_dash_is_standard_output_and_never_a_file(shell, tmp_path):
+    assert "standard output" in shell.refuses("train example:iris -C 1 -o -")
+    shell("train example:iris -C 1 -o model")
+    assert shell("predict model example:iris -o -") == shell("predict model example:iris")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]

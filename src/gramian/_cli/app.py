@@ -137,6 +137,7 @@ def predict(
     """Write CSV with a prediction for each row of DATA."""
     from gramian._cli import prediction
 
+    output = None if output == Path("-") else output
     prediction.predict(model, data, output, Extras(keep or (), proba, scores, interval))
 
 

@@ -71,6 +71,8 @@ def check_outputs(outputs: Sequence[Path | None], *inputs: str | Path | None) ->
     """Find out before the work that a result could not be written, or would replace an input."""
     given = [output for output in outputs if output is not None]
     for output in given:
+        if output == Path("-"):
+            raise ValueError("This result cannot go to standard output. Name a file instead of -.")
         check_writable(output)
         for path in map(Path, filter(None, inputs)):
             if output.is_file() and path.is_file() and output.samefile(path):

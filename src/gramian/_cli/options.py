@@ -47,6 +47,11 @@ class Columns:
     categorical: Sequence[str] = ()
     text: Sequence[str] = ()
 
+    def given(self) -> dict[str, Sequence[str]]:
+        """The flags that were typed, each with its values."""
+        listed = {flag: [v] if isinstance(v, str) else v for flag, v in vars(self).items()}
+        return {flag: values for flag, values in listed.items() if values}
+
 
 @dataclass(frozen=True)
 class Request:

@@ -266,3 +266,8 @@ def test_one_class_is_not_scaled_around_the_origin_it_is_parted_from(shell, cust
     found = shell.json(f"{command} --test train.csv")
     assert found["certificate"]["converged"]
     assert found["test"]["inside"] == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("flag", ["--group", "--time", "--weight"])
+def test_an_empty_name_is_not_taken_for_no_flag(shell, customers, flag):
+    assert "no column ''" in shell.refuses(f"train train.csv --target churned -C 1 {flag} ''")

@@ -1,6 +1,7 @@
 """The classes and folds that LIBSVM makes of a file's labels."""
 
 import ctypes
+import sys
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def split(y: Floats, count: int, by_class: bool) -> list[Indices]:
     LIBSVM shuffles with the C library's generator in its first state. So does this, so that
     cross-validation gives the same figure, and a grid search makes the same choice.
     """
-    library = ctypes.CDLL(None)
+    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
     library.srand(1)
     classes = number_classes(y)[1] if by_class and count < len(y) else np.zeros(len(y), np.int64)
     folds: list[list[int]] = [[] for _ in range(count)]

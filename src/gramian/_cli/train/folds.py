@@ -35,8 +35,10 @@ class Folds:
         if self.splits is not None:
             return iter(self.splits)
         # In a mixed order, so that those done before --max-time stand for all.
-        rows, order = np.arange(self.rows), np.random.default_rng(0).permutation(self.rows)
-        return ((np.delete(rows, row), rows[row : row + 1]) for row in order)
+        return map(self.leaving_out, np.random.default_rng(0).permutation(self.rows))
+
+    def leaving_out(self, row: int) -> Split:
+        return np.delete(np.arange(self.rows), row), np.array([row])
 
     def holding_out(self, rows: int) -> "Folds":
         """As few of the last folds as hold out this many rows."""
@@ -143,7 +145,9 @@ def _warn_of_a_rare_class(labels: NDArray[Any], needed: int) -> None:
 
 
 def _require_two_classes(folds: Folds, labels: NDArray[Any]) -> None:
-    for train, _ in folds:
+    # Of the folds that leave out one row, one for each class stands for the rest.
+    firsts = np.unique(labels, return_index=True)[1]
+    for train, _ in folds.splits or map(folds.leaving_out, firsts):
         if (labels[train] == labels[train[0]]).all():
             raise ValueError(
                 f"A fold would train on the class {labels[train[0]].item()!r} alone: the other "

@@ -41,8 +41,8 @@ class Problem:
 
 
 def read_problem(request: Request, sequences: Named) -> Problem:
-    flags = {name: value for name, value in vars(request.columns).items() if value}
-    named = [name for value in flags.values() for name in np.ravel(value).tolist()]
+    flags = request.columns.given()
+    named = [name for names in flags.values() for name in names]
     data = sources.read(request.data, known=sources.split_names(named))
     if isinstance(data, Table):
         problem = _from_table(request, data, sequences)
@@ -89,7 +89,7 @@ def _from_arrays(request: Request, data: Dataset) -> Problem:
 def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     columns = request.columns
     target, weight, group, time = (
-        name and table.find(name)
+        None if name is None else table.find(name)
         for name in (columns.target, columns.weight, columns.group, columns.time)
     )
     if target and target in (weight, group, time):
