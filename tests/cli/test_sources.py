@@ -1,25 +1,34 @@
+import io
+import lzma
+
 import numpy as np
 import pytest
-from sklearn import datasets
 
-from gramian._cli.sources import EXAMPLES, read
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_holds_out_the_same_fifth_of_its_rows(name):
-    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    data = read(f"example:{name}")
-    parts = np.vstack([np.column_stack([part.X, part.y]) for part in (data, data.test)])
-    assert sorted(parts.tolist()) == sorted(np.column_stack([X, y]).tolist())
-    assert len(data.test.y) == len(y) // 5
-    np.testing.assert_array_equal(read(f"example:{name}").test.X, data.test.X)
+from gramian._cli.sources import read_source
 
 
-def test_an_unknown_example_lists_the_known_ones():
-    with pytest.raises(ValueError, match=r"no example 'mnist'.* digits"):
-        read("example:mnist")
+@pytest.fixture
+def piped(monkeypatch):
+    def read(content, *layout):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        return read_source("-", (), *layout)
+
+    return read
 
 
-def test_anything_else_is_a_file(tmp_path):
-    (path := tmp_path / "data").write_text("1 1:2\n")
-    assert read(str(path), 0, 3).X.tolist() == [[0, 2, 0]]
+def test_a_test_file_follows_the_base_of_its_training_file(piped):
+    train = piped(b"1 0:1 2:3\n")
+    test = piped(b"-1 1:2\n", train.base, train.X.shape[1])
+    assert (train.X.tolist(), test.X.tolist(), test.y.tolist()) == ([[1, 0, 3]], [[0, 2, 0]], [-1])
+
+
+def test_the_kind_is_told_by_content(piped):
+    np.savez(file := io.BytesIO(), X=[[1, 2]])
+    data = piped(lzma.compress(file.getvalue()))
+    assert (data.X.tolist(), data.base) == ([[1, 2]], None)
+
+
+def test_labels_alone_can_be_predicted_but_not_trained_on(piped):
+    assert piped(b"1\n", 1, 2).X.tolist() == [[0, 0]]
+    with pytest.raises(ValueError, match="standard input has labels, but no index:value pairs"):
+        piped(b"1\n")

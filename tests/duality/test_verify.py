@@ -26,8 +26,8 @@ from gramian import (
     OneClassSVM,
     kernels,
 )
+from gramian._estimators.predictor import Predictor
 from gramian._native import native
-from gramian._storage.predictor import Predictor
 from gramian._tables.scaling import Scaling
 from gramian.duality import verify
 

@@ -38,7 +38,7 @@ def test_a_truncated_or_damaged_archive_is_refused(tmp_path, suffix, codec):
 
 
 def test_content_past_the_limit_is_refused(tmp_path, monkeypatch, suffix, codec):
-    monkeypatch.setattr(compression, "MAX_BYTES", len(TEXT) - 1)
+    monkeypatch.setattr("gramian._formats.chunks.MAX_BYTES", len(TEXT) - 1)
     (path := tmp_path / f"data{suffix}").write_bytes(codec.compress(TEXT))
     with pytest.raises(ValueError, match="more than the limit"):
         read_bytes(path)

@@ -56,7 +56,7 @@ def test_the_base_is_never_guessed(path):
         ([[1, np.nan]], [1], "X, row 0, column 1 (counted from 0): the value is NaN"),
         (sparse.coo_array([[0, 1], [np.inf, 0]]), [1, 2], "X, row 1, column 0"),
         (sparse.csr_array([[1j]]), [1], "X holds values of type complex128"),
-        (sparse.csr_array((1, 2**31)), [1], "above the limit"),
+        (sparse.csr_array((1, 2**31)), [1], "holds 2147483647 features"),
         ([[1]], ["spam"], "y holds values of type <U4"),
     ],
 )

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from gramian._tables.reading import read_source
+from gramian._cli.sources import read_source
 
 
 @pytest.fixture

@@ -153,7 +153,7 @@ def test_sparse_data_stays_sparse():
 
 def test_an_encoding_survives_a_file_and_a_pickle(tmp_path):
     rows = [row | {"t": f"a b{n % 3}", "s": "ACGT"[n % 3 :]} for n, row in enumerate(ROWS)]
-    encoding = fitted(rows, text=["t"], sequences={"s": [2]})
+    encoding = fitted(rows, text=["t"], in_kernel={"s": [2]})
     X = encoding(rows[:9])
     write_model(tmp_path / "m", encoding, RECORDS)
     for copy in read_model(tmp_path / "m", RECORDS), pickle.loads(pickle.dumps(encoding)):

@@ -3,10 +3,10 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from gramian._cli.sources import stream_source
 from gramian._tables import limits
 from gramian._tables.encoding import Encoding
 from gramian._tables.figures import dates, numbers
-from gramian._tables.reading import stream_source
 from gramian._tables.survey import survey
 
 

@@ -77,7 +77,7 @@ def test_a_count_stays_if_it_is_all_there_is_unless_it_is_named_as_a_key(table_o
 
 
 def test_a_column_that_the_user_names_is_taken_for_numbers(remark):
-    assert remark(range(ROWS), "n", sequences={"N": ()}).kind == "number"
+    assert remark(range(ROWS), "n", in_kernel={"N": ()}).kind == "number"
     assert remark(range(ROWS), "n", numeric=["N"]).kind == "number"
     assert remark(repeated("0830", "1200"), numeric=["x"]).kind == "number"
     with pytest.raises(ValueError, match="line 4, column 'x': '5more' is not a number"):
@@ -120,7 +120,7 @@ def test_an_empty_column_is_left_out_with_a_notice(remark):
     [
         ({"ignore": ["nosie"]}, r"has no column 'nosie'\. Did you mean 'noise'\?"),
         ({"ignore": ["x"], "text": ["X"]}, "'x' cannot be both ignored and text"),
-        ({"sequences": {"x": [5]}}, "has no substrings of length 5"),
+        ({"in_kernel": {"x": [5]}}, "has no substrings of length 5"),
         ({"roles": {"x": "target"}, "ignore": ["noise"]}, "'x' is the target; 'noise' is ignored"),
     ],
 )

@@ -116,10 +116,26 @@ def train(
         "max_time": max_time,
         "n_jobs": jobs,
     }
-    lists = (names or () for names in (ignore, numeric, categorical, text))
-    columns = Columns(target, weight, group, time, *lists)
-    run = context.obj, data, test, output, report, json, seed
-    command.train(Request(*run, model, kernel, parameters, columns, scale, cv, metric))
+    columns = Columns(
+        target, weight, group, time, ignore or (), numeric or (), categorical or (), text or ()
+    )
+    request = Request(
+        arguments=context.obj,
+        data=data,
+        test=test,
+        output=output,
+        report=report,
+        json=json,
+        seed=seed,
+        model=model,
+        kernel=kernel,
+        parameters=parameters,
+        columns=columns,
+        scale=scale,
+        cv=cv,
+        metric=metric,
+    )
+    command.train(request)
 
 
 @app.command()
@@ -135,26 +151,26 @@ def predict(
     ] = None,
 ) -> None:
     """Write CSV with a prediction for each row of DATA."""
-    from gramian._cli import prediction
+    from gramian._cli.predict import command
 
     output = None if output == Path("-") else output
-    prediction.predict(model, data, output, Extras(keep or (), proba, scores, interval))
+    command.predict(model, data, output, Extras(keep or (), proba, scores, interval))
 
 
 @app.command()
 def show(model: ModelFile) -> None:
     """Describe a saved model."""
-    from gramian._cli import description, files, summary
+    from gramian._cli import description, inputs, summary
 
-    print(summary.as_text(description.describe(files.load_predictor(model))))
+    print(summary.as_text(description.describe(inputs.load_predictor(model))))
 
 
 @app.command()
 def verify(model: ModelFile, data: Data) -> None:
     """Recompute a model's certificate from its training data. Exits with 1 if it does not hold."""
-    from gramian._cli import verification
+    from gramian._cli.verify import holds
 
-    raise typer.Exit(0 if verification.holds(model, data) else DOES_NOT_HOLD)
+    raise typer.Exit(0 if holds(model, data) else DOES_NOT_HOLD)
 
 
 class Format(StrEnum):

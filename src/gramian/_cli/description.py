@@ -7,7 +7,8 @@ from sklearn.base import is_classifier
 
 from gramian._cli.models import FAMILIES
 from gramian._estimators.linear import LinearRegressor
-from gramian._storage.predictor import Predictor
+from gramian._estimators.predictor import Predictor
+from gramian.kernels import Kernel
 from gramian.kernels._expression import kernel_text
 
 PARAMETERS = ("C", "nu", "alpha", "lam", "epsilon", "n_centers", "class_weight", "probability")
@@ -47,8 +48,9 @@ def _kernel(predictor: Predictor) -> dict[str, Any]:
     """A kernel of one parameter by its name and that parameter, and any other as `--kernel`."""
     if (kernel := predictor._expansion.kernel) is None:
         return {"kernel": "precomputed"}
-    if getattr(predictor._estimator.kernel, "_picks_columns", bool)():
-        kernel = predictor._estimator.kernel
+    # The expansion's copy has positions where this one may have names.
+    if isinstance(own := predictor._estimator.kernel, Kernel) and own._picks_columns():
+        kernel = own
     text, given = predictor._kernel or kernel_text(kernel), kernel.get_params()
     given = {name: value for name, value in given.items() if value is not None}
     if predictor._kernel or kernel._parts() or "nu" in given or any(map(np.ndim, given.values())):

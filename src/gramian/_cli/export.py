@@ -8,26 +8,27 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gramian import io
-from gramian._cli import files
+from gramian._cli.inputs import load_predictor
+from gramian._cli.outputs import check_outputs
 from gramian._cli.terminal import tell
+from gramian._estimators.predictor import Predictor
 from gramian._formats.atomic import write_atomically
 from gramian._formats.libsvm_model import LibsvmModel, write_model
 from gramian._formats.ranges import FeatureRanges, Ranges, format_ranges
-from gramian._storage.predictor import Predictor
 from gramian._tables.scaling import Scaling
 from gramian.io._model import as_libsvm
 from gramian.kernels import Linear
 
 
 def to_onnx(source: Path, output: Path) -> None:
-    files.check_outputs([output], source)
-    io.to_onnx(files.load_predictor(source), output)
+    check_outputs([output], source)
+    io.to_onnx(load_predictor(source), output)
 
 
 def to_libsvm(source: Path, output: Path) -> None:
     """Scaling is folded into the model where it can be, and otherwise written beside it."""
-    files.check_outputs([output], source)
-    predictor = files.load_predictor(source)
+    check_outputs([output], source)
+    predictor = load_predictor(source)
     if predictor._encoding is not None:
         raise ValueError(
             f"{source} was trained on a table, and LIBSVM's format cannot hold its columns. Use "
@@ -48,7 +49,7 @@ def to_libsvm(source: Path, output: Path) -> None:
             "Train on data whose indices start at 1, or with --scale none."
         )
     ranges = output.with_name(f"{output.name}.range")
-    files.check_outputs([ranges], source)
+    check_outputs([ranges], source)
     with write_atomically(ranges) as file:
         file.write(format_ranges(_as_ranges(scaling)).encode())
         write_model(output, model)

@@ -10,6 +10,7 @@ import numpy as np
 from gramian._cli.terminal import printable
 from gramian._solvers.certificate import Certificate
 from gramian._tables.survey import Remark
+from gramian._tables.wording import first_of
 
 CERTIFICATE = ("primal", "dual", "gap", "violation", "converged")
 SHARES = ("accuracy", "balanced_accuracy", "inside", "recall")
@@ -26,7 +27,8 @@ LABELS = {
 }
 MAX_ITEMS_SHOWN, MAX_COLUMNS_APART = 20, 50
 
-TextTable = list[list[str]]
+#: Rows of text, of which the first is the header.
+TextTable = Sequence[Sequence[str]]
 
 
 def as_json(results: dict[str, Any]) -> str:
@@ -63,7 +65,7 @@ def column_table(account: Sequence[Remark]) -> TextTable:
     for at, remark in enumerate(account):
         key = remark.kind, remark.detail, at * (len(account) <= MAX_COLUMNS_APART)
         rows.setdefault(key, []).append(remark.name)
-    body = ([listing(names, 3), kind, detail] for (kind, detail, _), names in rows.items())
+    body = ([first_of(names, 3), kind, detail] for (kind, detail, _), names in rows.items())
     return [["Column", "Used as", "Notes"], *body]
 
 
@@ -73,11 +75,6 @@ def score_table(results: dict[str, Any]) -> TextTable:
     names = dict.fromkeys(name for scores in found.values() for name in scores)
     rows = [[_title(name), *(scores.get(name, "") for scores in found.values())] for name in names]
     return [["", *found], *rows] if rows else []
-
-
-def listing(items: Sequence[str], most: int = MAX_ITEMS_SHOWN) -> str:
-    more = len(items) - most
-    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _score_lines(title: str, results: dict[str, Any]) -> dict[str, str]:
@@ -90,7 +87,8 @@ def _score_lines(title: str, results: dict[str, Any]) -> dict[str, str]:
         shown = (
             list(recalls) if len(recalls) <= MAX_ITEMS_SHOWN else sorted(recalls, key=recalls.get)
         )
-        texts[f"{title} recall"] = listing([f"{name}: {recalls[name]:.1%}" for name in shown])
+        each = [f"{name}: {recalls[name]:.1%}" for name in shown]
+        texts[f"{title} recall"] = first_of(each, MAX_ITEMS_SHOWN)
     return texts
 
 
@@ -126,9 +124,9 @@ def _text(name: str, value: Any) -> str:
             given = {k: v for k, v in value.items() if v is not None and v is not False}
             return ", ".join(f"{words(k)} {_text(k, v)}" for k, v in given.items())
         case dict() if name == "largest_coefficients":
-            return listing([f"{feature}: {size:g}" for feature, size in value.items()])
+            return ", ".join(f"{feature}: {size:g}" for feature, size in value.items())
         case list():
-            return listing(list(map(str, value)))
+            return first_of(list(map(str, value)), MAX_ITEMS_SHOWN)
         case bool():
             return "yes"
         case int():

@@ -16,10 +16,6 @@ def tell(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
-
-
 @contextmanager
 def told_warnings() -> Iterator[list[str]]:
     """Each warning is told once, in one line. The list gathers them."""

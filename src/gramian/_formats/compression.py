@@ -2,8 +2,6 @@
 
 import bz2
 import gzip
-import io
-import itertools
 import lzma
 import os
 import sys
@@ -16,15 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from gramian._formats.atomic import write_atomically
+from gramian._formats.chunks import CHUNK_BYTES, joined, name_of, peek
 
-# Several times the largest data that exact kernel methods can train on. It stops an archive or a
-# stream that would otherwise fill the memory.
-MAX_BYTES = 8 * 2**30
-# The end of each stream in an archive copies the rest of a chunk, so chunks are small.
-CHUNK_BYTES = 2**16
 # One chunk can unpack to gigabytes, so it is unpacked this much at a time.
 PIECE_BYTES = 2**18
-HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -48,11 +41,6 @@ CODECS = {
 }
 
 
-def name_of(source: str | os.PathLike[str]) -> str:
-    """What messages call the source."""
-    return "standard input" if source == "-" else os.fspath(source)
-
-
 def read_bytes(source: str | os.PathLike[str]) -> bytes:
     """The decompressed content of a file, or of standard input for "-"."""
     return joined(read_chunks(source), name_of(source))
@@ -74,28 +62,6 @@ def read_chunks(source: str | os.PathLike[str]) -> Iterator[bytes]:
             ) from None
 
 
-def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Enough of the start to tell what kind of file it is, and all the chunks again."""
-    head = bytearray()
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= HEAD_BYTES:
-            break
-    return bytes(head), itertools.chain([bytes(head)], chunks)
-
-
-def joined(chunks: Iterator[bytes], name: str, limit: int | None = None) -> bytes:
-    content = io.BytesIO()
-    for chunk in chunks:
-        check_size(content.tell() + len(chunk), name, limit)
-        content.write(chunk)
-    return content.getvalue()
-
-
-def as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_ChunkReader(chunks), CHUNK_BYTES)
-
-
 @contextmanager
 def write_compressed(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that is written atomically, and compressed as its suffix says."""
@@ -105,25 +71,6 @@ def write_compressed(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         codec.writer(file) if codec else nullcontext(file) as out,
     ):
         yield out
-
-
-def check_size(size: int, name: str, limit: int | None = None) -> None:
-    if size > (limit := limit or MAX_BYTES):
-        raise ValueError(f"{name} holds more than the limit of {limit / 2**30:g} GiB of data.")
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
 
 
 def _decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:

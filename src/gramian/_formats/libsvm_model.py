@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian._expansion import Expansion
-from gramian._formats.compression import name_of, read_bytes, write_compressed
+from gramian._formats.chunks import name_of
+from gramian._formats.compression import read_bytes, write_compressed
 from gramian._formats.libsvm_text import (
-    MAX_INDEX,
     QUOTED_BYTES,
     MalformedLine,
-    as_utf8,
     format_rows,
     parse_rows,
+    undo_utf16,
 )
 from gramian._formats.rows import Rows
 from gramian._training.machine import Machine
@@ -62,13 +62,12 @@ class LibsvmModel:
     @classmethod
     def of(cls, kind: Kind, machine: Machine, labels: Indices | None, base: int = 1) -> Self:
         """A machine whose first feature has index `base`."""
-        expansion, count = machine.expansion, len(machine.support)
-        pairs: tuple[Indices, Indices, Any]
+        expansion = machine.expansion
         if expansion.kernel is None:
-            pairs = np.arange(count + 1), np.zeros(count, np.int64), machine.support + 1.0
+            vectors = Rows.of(expansion.coefficients.T, machine.support[:, None] + 1.0, base=0)
         else:
-            pairs = _pairs(expansion.centres, base)
-        vectors, rho = Rows(expansion.coefficients.T, *pairs), 0.0 - expansion.intercepts
+            vectors = Rows.of(expansion.coefficients.T, expansion.centres, base)
+        rho = 0.0 - expansion.intercepts
         calibration = machine.sigmoids, machine.residual_scale
         return cls(kind, expansion.kernel, vectors, rho, machine.counts, labels, *calibration)
 
@@ -125,7 +124,7 @@ def write_model(path: str | os.PathLike[str], model: LibsvmModel) -> None:
 
 def read_model(source: str | os.PathLike[str]) -> LibsvmModel:
     """Raises `MalformedLine` for a file that is incomplete or contradicts itself."""
-    text = as_utf8(read_bytes(source))
+    text = undo_utf16(read_bytes(source))
     header = _Header(text, name_of(source))
     kind: Any = header.choice("svm_type", get_args(Kind))
     kernel = named_kernel(header.choice("kernel_type", tuple(KERNELS)), header.parameter)
@@ -252,15 +251,3 @@ def kernel_settings(kernel: object) -> tuple[str, dict[str, Any]]:
         f"LIBSVM's format cannot hold the kernel {kernel!r}. Train with a linear, polynomial, "
         "Gaussian or sigmoid kernel, or with kernel='precomputed' on this kernel's values."
     )
-
-
-def _pairs(X: Matrix, base: int) -> tuple[Indices, Indices, Floats]:
-    """The arrays of `Rows` for a matrix."""
-    if isinstance(X, np.ndarray):
-        rows, columns = np.nonzero(X)
-        return rows.searchsorted(np.arange(len(X) + 1)), columns + base, X[rows, columns]
-    if X.shape[1] - 1 + base > MAX_INDEX:
-        raise ValueError(f"LIBSVM's format holds {MAX_INDEX} features, not {X.shape[1]}.")
-    X = X.copy()
-    X.sum_duplicates()
-    return X.indptr.astype(np.int64), X.indices.astype(np.int64) + base, X.data

@@ -6,13 +6,12 @@ import re
 
 import numpy as np
 
-from gramian._formats.compression import name_of, read_bytes
+from gramian._formats.chunks import HEAD_BYTES, name_of
+from gramian._formats.compression import read_bytes
 from gramian._formats.rows import Rows
 from gramian._native import _text
 
-MAX_INDEX = 2**31 - 1
-# Enough of a file to tell what kind it is, and enough of a word to find it.
-HEAD_BYTES = 2**16
+# Enough of a word to find it.
 QUOTED_BYTES = 40
 
 
@@ -46,7 +45,7 @@ def parse_data(text: bytes, name: str) -> Rows:
 def parse_rows(text: bytes, name: str, leading: int = 1, first_line: int = 1) -> Rows:
     """Zero or more rows, each led by `leading` numbers, from line `first_line` of a file."""
     try:
-        numbers, indptr, indices, values = _text.parse(as_utf8(text), leading)
+        numbers, indptr, indices, values = _text.parse(undo_utf16(text), leading)
     except ValueError as fault:
         offset, word, cause = fault.args
         line = first_line + offset
@@ -55,8 +54,8 @@ def parse_rows(text: bytes, name: str, leading: int = 1, first_line: int = 1) ->
     return Rows(numbers.reshape(len(indptr) - 1, leading), indptr, indices, values)
 
 
-def as_utf8(text: bytes) -> bytes:
-    """Undo the UTF-16 in which PowerShell saves a program's redirected output."""
+def undo_utf16(text: bytes) -> bytes:
+    """PowerShell saves a program's redirected output in UTF-16."""
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return text.decode("utf-16", errors="replace").encode()
     return text
@@ -74,7 +73,7 @@ def format_rows(rows: Rows, leading: str, value: str) -> str:
 
 def _other_kind(head: bytes) -> str:
     """A sentence on what a file that fails to parse seems to be instead, if anything."""
-    head = as_utf8(head)
+    head = undo_utf16(head)
     if b"\0" in head:
         return " The file is binary, not LIBSVM text."
     has_pairs = re.search(rb"\s\d+:[^\s,;:]*(\s|$)", head)

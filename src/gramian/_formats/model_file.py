@@ -95,21 +95,10 @@ def named_fields(build: Callable[..., Any]) -> Callable[[Any], dict[str, Any]]:
     return lambda value: {name: getattr(value, name) for name in names}
 
 
-def require(holds: Any, rule: str) -> None:
-    if not holds:
-        raise ValueError(f"{rule}.")
-
-
-def checked_array(value: Any, name: str, kinds: str, shape: tuple[int | None, ...]) -> NDArray[Any]:
-    """A field that must be a finite array with a dtype of these kinds. None is any length."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in kinds:
-        raise ValueError(f"{name} is not an array of the right type.")
-    lengths = zip(shape, value.shape, strict=False)
-    if value.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in lengths):
-        raise ValueError(f"{name} has shape {value.shape}, not {shape}.")
-    if value.dtype.kind == "f" and not np.isfinite(value).all():
-        raise ValueError(f"{name} holds values that are not finite.")
-    return value
+def require_known(name: str, fields: dict[str, Any], build: Callable[..., Any]) -> None:
+    """Ignoring a field could change the predictions without a sign."""
+    if strays := fields.keys() - inspect.signature(build).parameters.keys():
+        raise Unknown(f"an object of type {name!r} with the field {min(strays)!r}")
 
 
 def _read_head(file: BinaryIO, path: str | os.PathLike[str]) -> tuple[bytes, dict[str, Any]]:
@@ -211,7 +200,5 @@ class _Decoder:
             return fields
         if (name := node[TAG]) not in self._builders:
             raise Unknown(f"an object of type {name!r}")
-        # Ignoring a field could change the predictions without a sign.
-        if strays := fields.keys() - inspect.signature(self._builders[name]).parameters.keys():
-            raise Unknown(f"an object of type {name!r} with the field {min(strays)!r}")
+        require_known(name, fields, self._builders[name])
         return self._builders[name](**fields)

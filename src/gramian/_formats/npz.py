@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._formats.compression import check_size
+from gramian._formats.chunks import check_size
 from gramian._formats.dataset import Dataset, checked_dataset
 
 KEYS = ("X", "y", "X_test", "y_test")
@@ -20,7 +20,7 @@ ZIP_FAULTS = (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
 FAULTS = (*ZIP_FAULTS, MemoryError, OverflowError, SyntaxError, ValueError, tokenize.TokenError)
 
 
-def is_npz(content: bytes) -> bool:
+def is_zip(content: bytes) -> bool:
     # A zip file starts with its first member or, having none, with its directory's end.
     return content.startswith((b"PK\3\4", b"PK\5\6"))
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramian._formats.libsvm_text import MAX_INDEX, as_utf8
+from gramian._formats.libsvm_text import undo_utf16
+from gramian._formats.rows import MAX_INDEX
 from gramian._types import Floats, Indices
 
 Interval = tuple[float, float]
@@ -45,7 +46,7 @@ def format_ranges(ranges: Ranges) -> str:
 
 
 def parse_ranges(content: bytes, name: str) -> Ranges:
-    text = as_utf8(content).decode("utf-8-sig", errors="replace")
+    text = undo_utf16(content).decode("utf-8-sig", errors="replace")
     sections = re.fullmatch(r"\s*(?:y(?P<y>[^x]*))?x(?P<x>.*)", text, re.DOTALL)
     if not sections:
         raise ValueError(f"{name} is not a range file, which starts with a line 'x' or 'y'.")

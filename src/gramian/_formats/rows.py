@@ -1,9 +1,9 @@
-"""Rows as LIBSVM text holds them, and their conversion to a matrix."""
+"""Rows as LIBSVM text holds them, and their conversion to and from a matrix."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from gramian._types import Floats, Indices, Matrix
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+MAX_INDEX = 2**31 - 1
 # Filling this many cells (8 MB) takes far less time than importing SciPy.
 SMALL_CELLS = 2**20
 # Formatting makes a Python object of every number, so it takes about this many at a time.
@@ -28,6 +29,20 @@ class Rows:
     indptr: Indices
     indices: NDArray[np.integer[Any]]
     values: Floats
+
+    @classmethod
+    def of(cls, leading: Floats, X: Matrix, base: int) -> Self:
+        """The values of X that are not zero, with index `base` for its first column."""
+        if X.shape[1] - 1 + base > MAX_INDEX:
+            raise ValueError(f"LIBSVM's format holds {MAX_INDEX} features, not {X.shape[1]}.")
+        if isinstance(X, np.ndarray):
+            rows, columns = np.nonzero(X)
+            indptr = rows.searchsorted(np.arange(len(X) + 1))
+            return cls(leading, indptr, columns + base, X[rows, columns])
+        X = X.copy()
+        X.sum_duplicates()
+        X.eliminate_zeros()
+        return cls(leading, X.indptr.astype(np.int64), X.indices.astype(np.int64) + base, X.data)
 
     def __len__(self) -> int:
         return len(self.leading)

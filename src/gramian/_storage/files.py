@@ -5,7 +5,6 @@ from typing import Any
 
 from gramian._formats.model_file import read_model, unsavable, write_model
 from gramian._storage import (
-    estimators,
     kernels,
     linear,
     losses,
@@ -14,16 +13,17 @@ from gramian._storage import (
     representer,
     ridge,
     search,
+    svm,
     tables,
 )
 
 MODELS = (
-    *estimators.RECORDS,
+    *svm.RECORDS,
     *linear.RECORDS,
     *representer.RECORDS,
     *ridge.RECORDS,
     *search.RECORDS,
-    predictor.RECORD,
+    *predictor.RECORDS,
 )
 RECORDS = (*MODELS, *parts.RECORDS, *kernels.RECORDS, *losses.RECORDS, *tables.RECORDS)
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gramian._formats.model_file import Record, checked_array, named_fields, require
+from gramian._formats.model_file import Record, named_fields
+from gramian._storage.checks import checked_array, require
 from gramian.kernels import Kernel, _combined, _expression
 from gramian.kernels._columns import Schema
 from gramian.kernels._standard import AdditiveChiSquared

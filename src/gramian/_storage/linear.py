@@ -6,7 +6,7 @@ import numpy as np
 
 from gramian._estimators import lasso, subset
 from gramian._estimators.linear import require_room
-from gramian._formats.model_file import checked_array, require
+from gramian._storage.checks import checked_array, require
 from gramian._storage.estimators import History, estimator_record
 
 

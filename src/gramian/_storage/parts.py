@@ -1,4 +1,4 @@
-"""The records of what models are made of. Each is checked before native code can read it."""
+"""The records of what models are made of."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 
 from gramian._expansion import Expansion
-from gramian._formats.model_file import Record, checked_array, named_fields, require
+from gramian._formats.model_file import Record, named_fields
 from gramian._solvers.certificate import Certificate
+from gramian._storage.checks import checked_array, require, require_partition
 
 # The words in a Mersenne Twister's state.
 TWISTER_WORDS = 624
@@ -40,11 +41,6 @@ def _expansion(
         # Binding checks the kernel's parameters.
         kernel._bind(centres[:1], centres[:1])
     return Expansion(kernel, centres, coefficients, intercepts, bool(exact), class_sizes)
-
-
-def require_partition(sizes: Any, name: str, parts: int, total: int) -> None:
-    counts = checked_array(sizes, name, "i", (parts,)).tolist()
-    require(min(counts) >= 0 and sum(counts) == total, f"{name} must add up to {total}")
 
 
 def _certificate(primal: Any, dual: Any, violation: Any, converged: Any, steps: Any) -> Certificate:

@@ -7,7 +7,7 @@ import numpy as np
 from gramian._estimators.representer import KernelClassifier, KernelRegressor
 from gramian._estimators.representer_fit import RULES
 from gramian._expansion import Expansion
-from gramian._formats.model_file import checked_array, require
+from gramian._storage.checks import checked_array, require
 from gramian._storage.estimators import History, estimator_record
 from gramian._training.representer import Objective
 from gramian.losses import _Loss

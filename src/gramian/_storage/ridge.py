@@ -6,7 +6,7 @@ import numpy as np
 
 from gramian._estimators.ridge import RULES, KernelRidge
 from gramian._expansion import Expansion
-from gramian._formats.model_file import require
+from gramian._storage.checks import require
 from gramian._storage.estimators import History, estimator_record
 
 

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from gramian._estimators.parameters import check_parameters
 from gramian._estimators.search import RULES, KernelSearchCV
 from gramian._estimators.tuning.results import parameter_columns
-from gramian._formats.model_file import Record, require, unsavable
+from gramian._formats.model_file import Record, unsavable
+from gramian._storage.checks import require
 
 
 def _fields(search: KernelSearchCV) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gramian._formats.model_file import Record, checked_array, named_fields, require
+from gramian._formats.model_file import Record, named_fields
+from gramian._storage.checks import checked_array, require
 from gramian._tables.columns import Column
 from gramian._tables.encoding import Encoding
 from gramian._tables.features import CLASSES, CYCLES, Category, Date, Number, Substrings, Text

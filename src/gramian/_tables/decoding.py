@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from gramian._formats.compression import CHUNK_BYTES, as_file
+from gramian._formats.chunks import CHUNK_BYTES, as_file
 
 # A table's few signs among digits mislead any guess by language, and count as mess. So the choice
 # is among these alone, and Windows-1252, which takes nearly any bytes, comes last.

@@ -16,6 +16,8 @@ import clevercsv
 import numpy as np
 import polars as pl
 
+from gramian._formats.chunks import joined
+from gramian._tables.decoding import as_text
 from gramian._tables.header import (
     HEAD_ROWS,
     SEPARATORS,
@@ -24,9 +26,17 @@ from gramian._tables.header import (
     find_header,
     separators_beside_names,
 )
-from gramian._tables.limits import MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS, batch_rows
+from gramian._tables.limits import (
+    MAX_CELL_CHARACTERS,
+    MAX_CELLS,
+    MAX_LINE_CHARACTERS,
+    MAX_TABLE_BYTES,
+    batch_rows,
+    check_cells,
+)
 from gramian._tables.notation import is_figure
-from gramian._tables.table import Table, counted
+from gramian._tables.table import Table
+from gramian._tables.wording import counted
 
 Record = tuple[int, list[str]]
 
@@ -38,8 +48,10 @@ HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 ESCAPED_QUOTE = re.compile(rf'\\"[^{SEPARATORS}\r\n]')
 
 
-def delimited_batches(text: TextIO, name: str, known: Collection[str]) -> Iterator[Table]:
-    lines = _lines(text, name)
+def delimited_batches(
+    utf8: Iterator[bytes], name: str, known: Collection[str], *, whole: bool
+) -> Iterator[Table]:
+    lines = _lines(as_text(iter([_within_limits(utf8, name)]) if whole else utf8), name)
     start = list(itertools.islice(lines, HEAD_ROWS))
     hint = HINT.fullmatch(start[0]) if start else None
     if hint:
@@ -63,6 +75,15 @@ def delimited_batches(text: TextIO, name: str, known: Collection[str]) -> Iterat
         numbers, rows = zip(*batch, strict=True)
         cells = pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=True)), schema)
         yield Table(name, cells, np.array(numbers), separator, header.exists, conventions)
+
+
+def _within_limits(chunks: Iterator[bytes], name: str) -> bytes:
+    """Unpacking and counting find too large a table long before parsing would."""
+    content = joined(chunks, name, MAX_TABLE_BYTES)
+    if len(content) > MAX_CELLS:
+        rows = max(content.count(b"\n"), 1)
+        check_cells(rows, 1 + max(map(content.count, b",;\t|")) // rows, name)
+    return content
 
 
 def _lines(text: TextIO, name: str) -> Iterator[str]:

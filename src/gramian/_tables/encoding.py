@@ -14,7 +14,8 @@ from gramian._tables.columns import Cells, Tally, Values, categories, parse
 from gramian._tables.features import CLASSES, Category, Feature
 from gramian._tables.plain_rows import PlainRows
 from gramian._tables.scaling import Method, Scaling
-from gramian._tables.table import Table, counted, listed, nearest, notice, quoted
+from gramian._tables.table import Table
+from gramian._tables.wording import counted, listed, nearest, notice, quoted
 from gramian._types import Matrix
 
 # Indicators are stored sparse once there are this many features, and this many for each column.

@@ -116,10 +116,9 @@ class Text:
     @classmethod
     def fit(cls, column: Column, cells: Tally, like: Self | None) -> Self:
         words = _vocabulary(cells, like.words if like else None)
-        rows_with = np.bincount(
-            _known(cells, _positions(words), len(words)).indices, None, len(words)
-        )
-        return cls(column, words, 1 + np.log((1 + cells.counts.shape[0]) / (1 + rows_with)))
+        counts = _known(cells, _positions(words), len(words))
+        rows_with = np.bincount(counts.indices, minlength=len(words))
+        return cls(column, words, 1 + np.log((1 + counts.shape[0]) / (1 + rows_with)))
 
     @property
     def width(self) -> int:

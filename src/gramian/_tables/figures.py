@@ -14,7 +14,8 @@ import numpy as np
 
 from gramian._tables import notation
 from gramian._tables.notation import COMMA, DAY_FIRST, MONTH_FIRST, POINT
-from gramian._tables.table import FRAME, WORKBOOK, Table, counted, quoted
+from gramian._tables.table import FRAME, WORKBOOK, Table
+from gramian._tables.wording import counted, quoted
 from gramian._types import Floats, Mask
 
 SLASHED_DATE = r"^\s*([0-9]{1,2})[-/]([0-9]{1,2})[-/][0-9]{2}"

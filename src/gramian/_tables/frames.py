@@ -9,7 +9,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from gramian._tables.table import FRAME, Table, name_key, nearest, quoted
+from gramian._tables.notation import name_key
+from gramian._tables.table import FRAME, Table
+from gramian._tables.wording import nearest, quoted
 
 NUMBERS = (int, float, np.integer, np.floating)
 

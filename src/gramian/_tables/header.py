@@ -8,8 +8,9 @@ from itertools import pairwise
 from statistics import median_high
 
 from gramian._tables.limits import check_width
-from gramian._tables.notation import FIGURE_GAPS, fold, is_figure
-from gramian._tables.table import counted, name_key, notice, quoted, unnamed
+from gramian._tables.notation import FIGURE_GAPS, fold, is_figure, name_key
+from gramian._tables.table import unnamed
+from gramian._tables.wording import counted, notice, quoted
 
 Row = Sequence[str]
 

@@ -7,7 +7,8 @@ import numpy as np
 from gramian._tables import figures, notation
 from gramian._tables.columns import Column, Kind
 from gramian._tables.figures import Figures
-from gramian._tables.table import Table, notice, quoted
+from gramian._tables.table import Table
+from gramian._tables.wording import notice, quoted
 from gramian._types import Floats
 
 # This many cells, spread over the column, tell whether it is worth parsing as numbers or dates.

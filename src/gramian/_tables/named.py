@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from gramian._tables.encoding import Encoding
-from gramian._tables.table import listed, name_key, nearest, quoted
+from gramian._tables.notation import name_key
+from gramian._tables.wording import listed, nearest, quoted
 from gramian.kernels import Kernel, Linear, Spectrum
 from gramian.kernels._columns import View
 from gramian.kernels._combined import On
 
 
-def sequence_columns(kernel: Kernel | str) -> dict[str, set[int]]:
+def named_columns(kernel: Kernel | str) -> dict[str, set[int]]:
     """Each column that the kernel names, with the lengths of the substrings it counts there."""
     lengths: dict[str, set[int]] = {}
     for part, names in _leaves(kernel, []) if isinstance(kernel, Kernel) else ():

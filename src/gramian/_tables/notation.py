@@ -1,4 +1,4 @@
-"""How people write one cell: a gap, a category, a number, a Boolean or a date."""
+"""How people write one cell: a name, a gap, a category, a number, a Boolean or a date."""
 
 import math
 import re
@@ -32,6 +32,11 @@ def key(text: str) -> str:
         sign, whole, fraction = short.groups("")
         return f"{sign}{whole}.{fraction}".removesuffix(".")
     return "" if folded in GAPS else folded.removesuffix(".") or folded
+
+
+def name_key(name: str) -> str:
+    """What the spellings of a column's name share: "Total Rooms" is total_rooms."""
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", "", fold(name))
 
 
 def digits_pattern(decimal: str) -> str:

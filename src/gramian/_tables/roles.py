@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gramian._tables import figures, kinds, notation, totals
 from gramian._tables.limits import MAX_CLASSES, MAX_LABEL_CHARACTERS
-from gramian._tables.table import Table, counted, notice, quoted
+from gramian._tables.table import Table
+from gramian._tables.wording import counted, notice, quoted
 from gramian._types import Floats, Indices, Mask
 
 

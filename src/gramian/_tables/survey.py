@@ -8,7 +8,8 @@ import numpy as np
 from gramian._tables import figures, identifiers, kinds, notation
 from gramian._tables.columns import Cells, Column, Tally, Values, categories, parse
 from gramian._tables.features import CYCLES, periods_of
-from gramian._tables.table import Table, counted, listed, notice, quoted
+from gramian._tables.table import Table
+from gramian._tables.wording import counted, listed, notice, quoted
 from gramian._types import Floats
 
 LEFT_OUT = "left out"
@@ -60,14 +61,14 @@ def survey(
     numeric: Iterable[str] = (),
     categorical: Iterable[str] = (),
     text: Iterable[str] = (),
-    sequences: Mapping[str, Collection[int]] | None = None,
+    in_kernel: Mapping[str, Collection[int]] | None = None,
 ) -> Survey:
     """`roles` names the target and other columns that are no features.
 
-    `sequences` has the columns that the kernel names, which are never left out, each with the
+    `in_kernel` has the columns that the kernel names, which are never left out, each with the
     lengths of the substrings to count in it, if any.
     """
-    roles, sequences = roles or {}, sequences or {}
+    roles, in_kernel = roles or {}, in_kernel or {}
     uses = _uses(
         table,
         [
@@ -76,11 +77,11 @@ def survey(
             *((name, "number") for name in numeric),
             *((name, "category") for name in categorical),
             *((name, "text") for name in text),
-            *((name, "sequence") for name in sequences if sequences[name]),
+            *((name, "sequence") for name in in_kernel if in_kernel[name]),
         ],
     )
     lengths: dict[str, set[int]] = {}
-    for name, own in sequences.items():
+    for name, own in in_kernel.items():
         lengths.setdefault(table.find(name), set()).update(own)
     kept = set(lengths)
     findings = [

@@ -1,9 +1,6 @@
 """A table's cells as they were written, and where each row came from."""
 
-import difflib
-import re
-import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -13,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramian._tables.limits import MAX_CELL_CHARACTERS
-from gramian._tables.notation import SECONDS_PER_DAY, fold
+from gramian._tables.notation import SECONDS_PER_DAY, name_key
+from gramian._tables.wording import listed, nearest, quoted
 from gramian._types import Indices
 
 if TYPE_CHECKING:
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 
 #: The dialects other than a separator. The numbers of both are numbers, not text.
 WORKBOOK, FRAME = "workbook", "frame"
-QUOTED_CHARACTERS, LISTED_ITEMS = 40, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +33,20 @@ class Table:
     #: Each column's decimal mark or order of day and month, once the file has needed one. The
     #: batches of a file share it, so that none is read otherwise than those before it.
     conventions: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, batches: Sequence[Self]) -> Self:
+        """Without the empty columns that a margin or a last separator makes."""
+        import polars as pl
+
+        cells = pl.concat([batch.cells for batch in batches], rechunk=True)
+        table = replace(batches[0], cells=cells, lines=np.concatenate([b.lines for b in batches]))
+        kept = [
+            name
+            for at, name in enumerate(table.names)
+            if not (table.has_header and name == unnamed(at) and (table.text(name) == "").all())
+        ]
+        return replace(table, cells=cells[kept])
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -128,35 +139,5 @@ class Table:
         return nearest(name, self.names) or f"Its columns are {listed(self.names)}."
 
 
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A sentence that offers the closest of the names, or "" if none is close."""
-    by_key = {name_key(other)[:QUOTED_CHARACTERS]: other for other in names}
-    close = difflib.get_close_matches(name_key(name)[:QUOTED_CHARACTERS], by_key, n=1)
-    return f"Did you mean {quoted(by_key[close[0]])}?" if close else ""
-
-
-def name_key(name: str) -> str:
-    """What the spellings of a column's name share: "Total Rooms" is total_rooms."""
-    return re.sub(r"(?<=\w)[ _-]+(?=\w)", "", fold(name))
-
-
 def unnamed(position: int) -> str:
     return f"column{position + 1}"
-
-
-def quoted(text: str) -> str:
-    return repr(text[:QUOTED_CHARACTERS] + "…" * (len(text) > QUOTED_CHARACTERS))
-
-
-def listed(texts: Iterable[str]) -> str:
-    items = list(texts)
-    rest = f" and {len(items) - LISTED_ITEMS:,} more" if len(items) > LISTED_ITEMS else ""
-    return ", ".join(map(quoted, items[:LISTED_ITEMS])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def notice(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=2)

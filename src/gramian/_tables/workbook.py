@@ -9,11 +9,13 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from gramian._formats.compression import check_size
+from gramian._formats.chunks import check_size
 from gramian._formats.npz import ZIP_FAULTS
 from gramian._tables.header import HEAD_ROWS, check_names, find_header
 from gramian._tables.limits import MAX_TABLE_BYTES, check_cells
-from gramian._tables.table import WORKBOOK, Table, listed, name_key, notice, quoted
+from gramian._tables.notation import name_key
+from gramian._tables.table import WORKBOOK, Table
+from gramian._tables.wording import listed, notice, quoted
 
 EXTENT = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]{1,3})([0-9]{1,7})"')
 EXTENT_BYTES = 2**12

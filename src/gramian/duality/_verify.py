@@ -11,13 +11,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from gramian._estimators.lasso import Lasso
+from gramian._estimators.predictor import Predictor
 from gramian._estimators.representer_fit import BaseRepresenter
 from gramian._estimators.ridge import KernelRidge
 from gramian._estimators.svm import BaseSVM
 from gramian._gram.tiled import MAX_ROWS_ALWAYS_EXACT
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.ridge import own_threads
-from gramian._storage.predictor import Predictor
 from gramian._types import Floats
 from gramian.duality._audit import ROUNDING, Audit
 from gramian.duality._lasso import audit_lasso

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
-from gramian._formats.compression import name_of, write_compressed
+from gramian._formats.chunks import name_of
+from gramian._formats.compression import write_compressed
 from gramian._formats.dataset import check_numbers, not_finite
-from gramian._formats.libsvm_text import MAX_INDEX, format_rows, read_rows
+from gramian._formats.libsvm_text import format_rows, read_rows
 from gramian._formats.rows import Rows
 from gramian._types import Floats
 
@@ -37,8 +38,7 @@ def read_libsvm(
     Raises
     ------
     ValueError
-        If the file has no rows, does not fit the arguments, or has a malformed line. In the last
-        case the error's `line` is that line's number.
+        If the file has no rows, does not fit the arguments, or has a malformed line.
 
     Examples
     --------
@@ -101,16 +101,11 @@ def _checked_rows(X: Any, y: Any) -> Rows:
             f"X must be a matrix with a row for each value of y, but their shapes are {X.shape} "
             f"and {y.shape}."
         )
-    if X.shape[1] > MAX_INDEX:
-        raise ValueError(f"X has {X.shape[1]} columns, above the limit of {MAX_INDEX}.")
     check_numbers(y, "y")
-    # Sparse values are checked below, where their places are known.
-    check_numbers(X if isinstance(X, np.ndarray) else np.empty(0, X.dtype), "X")
-    X = csr_array(X.astype(np.float64))
-    X.sum_duplicates()
-    X.eliminate_zeros()
-    rows = Rows(y.astype(np.float64)[:, None], X.indptr.astype(np.int64), X.indices + 1, X.data)
-    if not (finite := np.isfinite(X.data)).all():
+    # The values are checked below, where the places of sparse ones are known.
+    check_numbers(np.empty(0, X.dtype), "X")
+    rows = Rows.of(y.astype(np.float64)[:, None], csr_array(X.astype(np.float64)), base=1)
+    if not (finite := np.isfinite(rows.values)).all():
         at = finite.argmin()
-        raise not_finite("X", X.data[at], rows.owners()[at], X.indices[at])
+        raise not_finite("X", rows.values[at], rows.owners()[at], rows.indices[at] - 1)
     return rows

@@ -13,7 +13,7 @@ from gramian._estimators.one_class import OneClassSVM
 from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.svm import BaseSVM
 from gramian._expansion import pair_index
-from gramian._formats.compression import name_of
+from gramian._formats.chunks import name_of
 from gramian._formats.libsvm_model import (
     LibsvmModel,
     are_labels,
@@ -52,8 +52,7 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False)
     Raises
     ------
     ValueError
-        If the model has one class, or the file is malformed or truncated. In the last two cases
-        the error's `line` is the line's number.
+        If the model has one class, or the file is malformed or truncated.
 
     Examples
     --------

@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gramian._estimators.predictor import Predictor
 from gramian._expansion import Expansion
-from gramian._storage.predictor import Predictor
 from gramian._tables.encoding import Encoding
 from gramian._tables.features import Number
 from gramian._types import Floats

@@ -91,7 +91,7 @@ def test_a_failure_names_the_cause_and_spares_every_file(ours, write_data):
         "train.model test out": "Wrong input format at line 1",
         "test train out": "train, line 1: '7' is not a setting of a LIBSVM model.\ncan't open",
         "narrow train.model out": "the rows end at index 1",
-        "test train.model train.model": "would be overwritten",
+        "test train.model train.model": "would overwrite an input",
     }.items():
         code, _, err = ours(f"svm-predict {arguments}")
         assert code == 1

@@ -95,7 +95,7 @@ def test_refusals_start_as_libsvms_do(ours, theirs, write_data, arguments):
         ("-c nan data", "1 1:1\n2 1:2\n", "-c nan"),
         ("-w1 0 data", "1 1:1\n2 1:2\n", "class weight <= 0"),
         ("data -c 10", "1 1:1\n2 1:2\n", "Options must come before the files"),
-        ("data data", "1 1:1\n2 1:2\n", "would be overwritten"),
+        ("data data", "1 1:1\n2 1:2\n", "would overwrite an input"),
         ("-v 2 data", "1 1:1\n2 1:2\n3 1:3\n", "more than one row"),
         ("-s 1 data", "1 1:1\n2 1:1\n", "margin is zero"),
         ("-t 4 data", "1 0:1.5 1:1 2:0\n2 0:2 1:0 2:1\n", "out of range"),

@@ -1,23 +1,25 @@
 """svm-predict: apply a LIBSVM model file to a LIBSVM data file."""
 
+from pathlib import Path
+
 import numpy as np
 
-from gramian._cli.libsvm.outputs import (
-    LAPLACE,
-    Predictor,
-    kernel_values,
-    regression_scores,
-    threads_for,
-)
 from gramian._cli.libsvm.program import (
     Failure,
     UsageError,
-    check_output,
     failing_as,
     read_input,
     run,
     split_arguments,
 )
+from gramian._cli.libsvm.svm import (
+    LAPLACE,
+    Svm,
+    kernel_values,
+    regression_scores,
+    threads_for,
+)
+from gramian._cli.outputs import check_outputs
 from gramian._formats.atomic import write_atomically
 from gramian._formats.libsvm_model import LibsvmModel, read_model
 from gramian._formats.rows import Rows
@@ -46,7 +48,7 @@ def _predict(argv: list[str]) -> None:
     rows, model = read_input(data), _read_model(model_file)
     lines = _notes(model, wanted)
     with failing_as(f"can't open output file {output}"):
-        check_output(output, [data, model_file])
+        check_outputs([Path(output)], data, model_file)
         table = _table(model, rows, wanted)
         with write_atomically(output) as file:
             file.write(_text(model, table).encode())
@@ -88,7 +90,7 @@ def _table(model: LibsvmModel, rows: Rows, with_probabilities: bool) -> Floats:
             marks.searchsorted(values, "right") / len(marks), LEAST_DENSITY, MOST_DENSITY
         )
         return np.column_stack([np.where(values > 0, 1, -1), normal, 1 - normal])
-    return Predictor(model.kind, machine, model.labels)(X, n_jobs, with_probabilities)
+    return Svm(model.kind, machine, model.labels)(X, n_jobs, with_probabilities)
 
 
 def _text(model: LibsvmModel, table: Floats) -> str:

@@ -4,10 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from gramian._cli import INTERRUPTED
-from gramian._formats.atomic import check_writable
 from gramian._formats.libsvm_text import MalformedLine, read_rows
 from gramian._formats.rows import Rows
 
@@ -84,10 +82,3 @@ def read_input(path: str) -> Rows:
             return read_rows(path)
     except MalformedLine as error:
         raise Failure(f"Wrong input format at line {error.line}\n{error}") from None
-
-
-def check_output(path: str, inputs: list[str]) -> None:
-    """Fail before the work, and never at the cost of an input."""
-    check_writable(path)
-    if Path(path).is_file() and any(map(Path(path).samefile, inputs)):
-        raise ValueError(f"{path} is also an input, and would be overwritten.")

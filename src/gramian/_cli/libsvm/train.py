@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from gramian._cli.libsvm.folds import number_classes, split
-from gramian._cli.libsvm.outputs import (
+from gramian._cli.libsvm.program import Failure, failing_as, read_input, run, warn
+from gramian._cli.libsvm.svm import (
     LAPLACE,
-    Predictor,
+    Svm,
     kernel_values,
     regression_scores,
     threads_for,
 )
-from gramian._cli.libsvm.program import Failure, check_output, failing_as, read_input, run, warn
 from gramian._cli.libsvm.train_options import USAGE, Options, parse_options
+from gramian._cli.outputs import check_outputs
 from gramian._expansion import Expansion
 from gramian._formats.libsvm_model import LibsvmModel, are_labels, write_model
 from gramian._formats.rows import Rows
@@ -36,7 +38,7 @@ def _train(argv: list[str]) -> None:
         _cross_validate(trainer, options.v)
         return
     with failing_as(f"can't save model to file {options.model}"):
-        check_output(options.model, [options.data])
+        check_outputs([Path(options.model)], options.data)
         write_model(options.model, trainer.model())
 
 
@@ -58,22 +60,22 @@ class _Trainer:
             self._check_classes()
 
     def model(self) -> LibsvmModel:
-        predictor = self._fit(self._X, self.y)
-        machine = predictor.machine
+        svm = self._fit(self._X, self.y)
+        machine = svm.machine
         if self._kernel is None:
             machine = replace(machine, support=self._serials[machine.support] - 1)
-        return LibsvmModel.of(predictor.kind, machine, predictor.labels, self._base)
+        return LibsvmModel.of(svm.kind, machine, svm.labels, self._base)
 
     def predict_held_out(self, kept: Indices, held: Indices) -> Floats:
         if self._kernel is None:
             gram = np.asarray(self._X)
-            predictor = self._fit(gram[np.ix_(kept, kept)], self.y[kept])
-            X: Matrix = gram[np.ix_(held, kept[predictor.machine.support])]
+            svm = self._fit(gram[np.ix_(kept, kept)], self.y[kept])
+            X: Matrix = gram[np.ix_(held, kept[svm.machine.support])]
         else:
-            predictor, X = self._fit(self._X[kept], self.y[kept]), self._X[held]
-        return predictor(X, self._settings.n_jobs, with_probabilities=True)[:, 0]
+            svm, X = self._fit(self._X[kept], self.y[kept]), self._X[held]
+        return svm(X, self._settings.n_jobs, with_probabilities=True)[:, 0]
 
-    def _fit(self, X: Matrix, y: Floats) -> Predictor:
+    def _fit(self, X: Matrix, y: Floats) -> Svm:
         form, labels, weights = self.formulation, None, None
         target: Floats | Indices = y
         if form.classifies:
@@ -99,7 +101,7 @@ class _Trainer:
             lines.append(f"Total nSV = {len(machine.support)}")
         if not self._options.quiet:
             print(*lines, sep="\n")
-        return Predictor(form.kind, machine, labels)
+        return Svm(form.kind, machine, labels)
 
     def _constant_machine(self, X: Matrix) -> Machine:
         """One class has no pairs, so it wins every vote."""

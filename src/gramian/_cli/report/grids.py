@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._cli.report.run import Search, TextTable
+from gramian._cli.report.run import Search
+from gramian._cli.summary import TextTable
 
 # A larger matrix would not fit the page.
 MOST_CLASSES = 30

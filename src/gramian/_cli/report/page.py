@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gramian._cli.options import Task
 from gramian._cli.report import charts, grids
 from gramian._cli.report.run import Outcome, Run
 from gramian._formats.atomic import write_atomically
@@ -36,9 +37,9 @@ def write_report(path: Path, run: Run) -> None:
 
 def _pictures(outcome: Outcome) -> dict[str, Any]:
     predicted, truth = outcome.predicted, np.asarray(outcome.truth)
-    if outcome.task == "one-class":
+    if outcome.task == Task.ONE_CLASS:
         return {"heading": "Decision values", "charts": [charts.decision_values(predicted)]}
-    if outcome.task == "quantities":
+    if outcome.task == Task.QUANTITIES:
         drawn = charts.predicted_against_true(predicted, truth), charts.residuals(predicted, truth)
         return {"heading": "Residuals", "charts": drawn}
     if matrix := grids.confusion_matrix(predicted, truth):

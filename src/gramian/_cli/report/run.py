@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import NDArray
 
+from gramian._cli.options import Task
+from gramian._cli.summary import TextTable
 from gramian._solvers.certificate import Certificate
-
-#: Rows of text, of which the first is the header.
-TextTable = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Outcome:
-    task: Literal["classes", "quantities", "one-class"]
+    task: Task
     #: Where the rows come from, such as "the test set".
     source: str
     #: Labels, values in the target's units, or a one-class model's decision values.

@@ -1,1 +1,1 @@
-"""`gramian train`: `plan` reads and checks, `fitting` does the work, and `command` tells of it."""
+"""`gramian train`. `command` orders the steps: `plan`, `fitting`, saving and `results`."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gramian._cli.options import Task
+from gramian._cli.train.deadline import Deadline
 from gramian._cli.train.held_out import HeldOut
 from gramian._cli.train.plan import Plan
-from gramian._cli.train.progress import Deadline
 from gramian._cli.train.recipe import Recipe
 from gramian._cli.train.tuning import Tuned, tune
 from gramian._cli.train.validation import out_of_fold
-from gramian._storage.predictor import Predictor
+from gramian._estimators.predictor import Predictor
 from gramian.kernels._expression import kernel_text
 
 # Of --max-time. The rest is for the model itself, and then for its cross-validation.

@@ -12,7 +12,7 @@ from sklearn import model_selection
 
 from gramian._cli.options import Task
 from gramian._cli.sample import Sample
-from gramian._cli.terminal import warn
+from gramian._tables.wording import notice
 from gramian._types import Floats, Indices
 
 DEFAULT_FOLDS = 5
@@ -138,7 +138,7 @@ def _rarest(labels: NDArray[Any]) -> str:
 
 def _warn_of_a_rare_class(labels: NDArray[Any], needed: int) -> None:
     if (least := _sizes(labels).min()) < needed:
-        warn(
+        notice(
             f"The folds need {needed} {_rarest(labels)}, but there are only {least}, so "
             "cross-validation says little about that class."
         )

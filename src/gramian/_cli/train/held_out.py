@@ -10,7 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from gramian._cli.sample import Sample
 from gramian._estimators.classifiers import BaseClassifier
-from gramian._storage.predictor import Predictor
+from gramian._estimators.predictor import Predictor
 from gramian._training.machine import class_scores, elected
 from gramian._types import Floats, Matrix
 

@@ -10,7 +10,7 @@ from gramian._cli.train.kernel_choice import KernelChoice
 from gramian._cli.train.metrics import choose_metric
 from gramian._cli.train.problem import Problem, read_problem
 from gramian._cli.train.recipe import Recipe
-from gramian._tables.named import sequence_columns
+from gramian._tables.named import named_columns
 
 # scikit-learn's 0.5 would call half of the training rows outliers.
 ONE_CLASS_NU = 0.05
@@ -33,7 +33,7 @@ class Plan:
 def make_plan(request: Request) -> Plan:
     given, cv = given_parameters(request), checked_cv(request.cv)
     kernel = KernelChoice.of(request.kernel, given.pop("gamma", None))
-    problem = read_problem(request, sequence_columns(kernel.kernel))
+    problem = read_problem(request, named_columns(kernel.kernel))
     family, sample = problem.family, problem.sample
     if request.model is None:
         tell(f"Taking the targets for {family.task}: --model {family.model}.")

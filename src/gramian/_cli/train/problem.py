@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._cli import files, sources, targets
+from gramian._cli import inputs, targets
 from gramian._cli.models import Family, choose_family
+from gramian._cli.names import find_columns, split_names
 from gramian._cli.options import Model, Request, Task
 from gramian._cli.sample import Sample, table_sample
-from gramian._cli.terminal import warn
-from gramian._formats.compression import name_of
+from gramian._cli.sources import read_source
+from gramian._formats.chunks import name_of
 from gramian._formats.dataset import Dataset
 from gramian._tables import roles
 from gramian._tables.survey import Remark, survey
 from gramian._tables.table import Table
+from gramian._tables.wording import notice
 
 MAX_NAMES_SHOWN = 30
 
@@ -40,12 +42,12 @@ class Problem:
         return np.unique(np.asarray(self.sample.y if self.family.task is Task.CLASSES else []))
 
 
-def read_problem(request: Request, sequences: Named) -> Problem:
+def read_problem(request: Request, in_kernel: Named) -> Problem:
     flags = request.columns.given()
-    named = [name for names in flags.values() for name in names]
-    data = sources.read(request.data, known=sources.split_names(named))
+    known = [name for typed in flags.values() for name in split_names(typed)]
+    data = read_source(request.data, known)
     if isinstance(data, Table):
-        problem = _from_table(request, data, sequences)
+        problem = _from_table(request, data, in_kernel)
     elif flags:
         raise ValueError(
             f"--{next(iter(flags))} names a column of a table, but {name_of(request.data)} is not "
@@ -65,7 +67,7 @@ def _from_arrays(request: Request, data: Dataset) -> Problem:
     name = name_of(request.data)
     test, test_name = data.test, f"The test set of {name}"
     if request.test is not None:
-        test = files.like_arrays(request.test, data.base, data.X.shape[1])
+        test = inputs.like_arrays(request.test, data.base, data.X.shape[1])
         test_name = name_of(request.test)
     if request.model is Model.ONE_CLASS:
         family = choose_family(request, Task.ONE_CLASS)
@@ -79,14 +81,14 @@ def _from_arrays(request: Request, data: Dataset) -> Problem:
     if test.y is None and request.test is not None:
         raise ValueError(f"{test_name} has no targets to score against. Use gramian predict.")
     if test.y is None:
-        warn(f"{test_name} has no targets, so it is not scored.")
+        notice(f"{test_name} has no targets, so it is not scored.")
         return Problem(family, sample, None, data.base)
     targets.require_comparable(test.y, data.y, test_name)
     scored = Sample(test.X, targets.array_target(test.y, family.task, test_name))
     return Problem(family, sample, scored, data.base)
 
 
-def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
+def _from_table(request: Request, table: Table, in_kernel: Named) -> Problem:
     columns = request.columns
     target, weight, group, time = (
         None if name is None else table.find(name)
@@ -97,26 +99,24 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     if target is None and request.model is not Model.ONE_CLASS:
         raise _no_target(table)
     predicted = None if request.model is Model.ONE_CLASS else target
-    table, categorical = (
-        roles.examples(table, predicted),
-        sources.find_columns(table, columns.categorical),
-    )
+    table = roles.examples(table, predicted)
+    categorical = find_columns(table, columns.categorical)
     task = Task.ONE_CLASS
     if predicted:
         task = targets.table_task(table, predicted, request.model, named=predicted in categorical)
     family = choose_family(request, task)
-    numeric = sources.find_columns(table, columns.numeric)
+    numeric = find_columns(table, columns.numeric)
     # Whoever names the time in the kernel or as a number wants it as a feature too.
-    time_only = None if time in (*numeric, *map(table.find, sequences)) else time
+    time_only = None if time in (*numeric, *map(table.find, in_kernel)) else time
     used = {time_only: "time", group: "group", weight: "weight", target: "target"}
     found = survey(
         table,
         roles={name: role for name, role in used.items() if name},
-        ignore=sources.find_columns(table, columns.ignore),
+        ignore=find_columns(table, columns.ignore),
         numeric=numeric,
         categorical=categorical,
-        text=sources.find_columns(table, columns.text),
-        sequences=sequences,
+        text=find_columns(table, columns.text),
+        in_kernel=in_kernel,
     )
     sample = replace(
         table_sample(table, predicted, weight, task),
@@ -127,7 +127,7 @@ def _from_table(request: Request, table: Table, sequences: Named) -> Problem:
     problem = Problem(family, sample, None, None, found.account, weight)
     if request.test is None:
         return problem
-    test = roles.examples(files.like_table(request.test, table.names), predicted)
+    test = roles.examples(inputs.like_table(request.test, table.names), predicted)
     weight = weight if weight and test.has(weight) else None
     return replace(problem, test=table_sample(test, predicted, weight, task, problem.classes))
 

@@ -1,7 +1,6 @@
-"""A progress bar with the time left, and the deadline of `--max-time`."""
+"""A progress bar with the time left."""
 
 import contextlib
-import math
 import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -16,21 +15,6 @@ from gramian._cli.terminal import tell
 SECONDS_BETWEEN_LINES = 5.0
 # An earlier estimate would mostly measure the start-up.
 SECONDS_TO_FIRST_LINE = 1.0
-
-
-class Deadline:
-    def __init__(self, seconds: float | None) -> None:
-        self._end = monotonic() + (math.inf if seconds is None else seconds)
-
-    @property
-    def passed(self) -> bool:
-        return monotonic() >= self._end
-
-    def left(self, share: float = 1) -> float | None:
-        """This share of the seconds left, as an estimator's `max_time`."""
-        if math.isinf(self._end):
-            return None
-        return round(share * max(0, self._end - monotonic()), 2)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from gramian._cli.options import Request, Task
 from gramian._cli.sample import Sample
 from gramian._cli.train.kernel_choice import KernelChoice
 from gramian._cli.train.problem import Problem
-from gramian._storage.predictor import Predictor
+from gramian._estimators.predictor import Predictor
 from gramian._tables.encoding import Encoding
 from gramian._tables.named import on_features
 from gramian._tables.scaling import Method, Scaling, is_sparse

@@ -11,7 +11,7 @@ from gramian._cli.train.fitting import Fitted
 from gramian._cli.train.held_out import HeldOut
 from gramian._cli.train.metrics import METRICS
 from gramian._cli.train.plan import Plan
-from gramian._formats.compression import name_of
+from gramian._formats.chunks import name_of
 
 #: The page has sections of its own for these.
 NOT_FACTS = ("certificate", "cv", "test")
@@ -59,7 +59,5 @@ def _outcome(plan: Plan, fitted: Fitted, tested: HeldOut | None) -> Outcome:
         source = "the training rows"
         rows = HeldOut.of(fitted.predictor, problem.sample, problem.sample, problem.classes)
     if task is Task.ONE_CLASS:
-        return Outcome("one-class", source, rows.scores)
-    return Outcome(
-        "classes" if task is Task.CLASSES else "quantities", source, rows.predicted, rows.truth
-    )
+        return Outcome(task, source, rows.scores)
+    return Outcome(task, source, rows.predicted, rows.truth)

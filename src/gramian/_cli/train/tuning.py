@@ -12,11 +12,11 @@ from gramian import KernelSearchCV
 from gramian._cli.models import flag
 from gramian._cli.options import Task
 from gramian._cli.sample import Sample
-from gramian._cli.terminal import warn
 from gramian._cli.train.folds import DEFAULT_FOLDS, LOO, Folds, make_folds
 from gramian._cli.train.metrics import METRICS
 from gramian._cli.train.progress import time_left_bar
 from gramian._cli.train.recipe import Recipe
+from gramian._tables.wording import notice
 from gramian._types import Indices, Matrix
 from gramian.kernels._expression import kernel_text
 
@@ -78,7 +78,7 @@ def tune(recipe: Recipe, sample: Sample, folds: Folds, metric: str, **running: A
 def _affordable(folds: Folds, recipe: Recipe, sample: Sample) -> Folds:
     if folds.splits is not None or len(sample) <= MAX_ROWS_TO_TUNE_BY_LOO:
         return folds
-    warn(
+    notice(
         f"Preparing the features anew without each of {len(sample):,} rows is too slow for a "
         f"search, so {DEFAULT_FOLDS} folds choose the parameters, and leave-one-out scores them."
     )

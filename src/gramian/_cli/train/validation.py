@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from gramian import leave_one_out
 from gramian._cli.options import Model, Task
 from gramian._cli.sample import Sample
-from gramian._cli.terminal import warn
+from gramian._cli.train.deadline import Deadline
 from gramian._cli.train.folds import Folds
 from gramian._cli.train.held_out import HeldOut, by_class
-from gramian._cli.train.progress import Deadline, time_left_bar
+from gramian._cli.train.progress import time_left_bar
 from gramian._cli.train.recipe import Recipe
+from gramian._tables.wording import notice
 
 
 def out_of_fold(
@@ -46,7 +47,7 @@ def out_of_fold(
             parts.append(part)
             progress((done + 1) / len(folds))
     for fault in dict.fromkeys(faults):
-        warn(fault)
+        notice(fault)
     return HeldOut.joined(parts) if parts else None
 
 

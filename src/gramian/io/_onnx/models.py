@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from gramian._estimators.classifiers import SVC, NuSVC
 from gramian._estimators.lasso import Lasso
 from gramian._estimators.one_class import OneClassSVM
+from gramian._estimators.predictor import Predictor
 from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.representer import KernelClassifier, KernelRegressor
 from gramian._estimators.ridge import KernelRidge
 from gramian._estimators.subset import BestSubset
-from gramian._storage.predictor import Predictor
 from gramian.io._onnx import classes, inputs
 from gramian.io._onnx.expansion import expand
 from gramian.io._onnx.graph import Graph, Value

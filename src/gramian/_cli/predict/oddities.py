@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gramian._cli.terminal import warn
 from gramian._formats.dataset import Dataset
 from gramian._tables.table import FRAME, WORKBOOK, Table
 from gramian._tables.totals import says_total
+from gramian._tables.wording import notice
 
 
 class Oddities:
@@ -24,7 +24,7 @@ class Oddities:
 
     def warn(self) -> None:
         if (table := self._last) and says_total(table, len(table) - 1):
-            warn(f"{table.place(len(table) - 1)} holds totals, so its prediction means nothing.")
+            notice(f"{table.place(len(table) - 1)} holds totals, so its prediction means nothing.")
 
     def _tell_of_empty_row(self, table: Table) -> None:
         earlier = self._last
@@ -34,7 +34,7 @@ class Oddities:
             assert above is not None
             if steps[row] > _height(above, row - 1):
                 self._seeks_empty_row = False
-                warn(
+                notice(
                     f"{table.place(row)} follows an empty row, which gets no prediction. To match "
                     "predictions with their rows, --keep a column."
                 )

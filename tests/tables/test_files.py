@@ -11,10 +11,10 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from gramian._formats import data
+from gramian._cli.sources import read_source, stream_source
+from gramian._formats import libsvm_data
 from gramian._formats.dataset import Dataset
-from gramian._tables import limits, reading, workbook
-from gramian._tables.reading import read_source, stream_source
+from gramian._tables import delimited, limits, workbook
 from gramian._tables.roles import read_numbers
 
 CLEAN = "city,age,y\nZürich,41,a\nSão Paulo,7,b\nZürich,19,a\n"
@@ -123,7 +123,7 @@ def test_faults_are_named(read, content, message):
 
 
 def test_only_a_table_that_is_read_whole_has_a_size_limit(saved, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_TABLE_BYTES", 1000)
+    monkeypatch.setattr(delimited, "MAX_TABLE_BYTES", 1000)
     name = saved(gzip.compress(b"a,b\n" + b"1,2\n" * 1000))
     with pytest.raises(ValueError, match="more than the limit"):
         read_source(name)
@@ -161,7 +161,7 @@ def test_a_stream_is_read_only_as_far_as_it_is_used(monkeypatch):
 
 
 def test_libsvm_text_streams_with_its_line_numbers(saved, monkeypatch):
-    monkeypatch.setattr(data, "BATCH_CHARACTERS", 20)
+    monkeypatch.setattr(libsvm_data, "BATCH_CHARACTERS", 20)
     text = "".join(f"{n} 2:{n}\r\n" for n in range(30))
     batches = list(stream_source(saved(text), base=1, width=3))
     assert len(batches) > 5
@@ -258,3 +258,7 @@ def test_a_number_in_a_workbook_never_gains_a_thousands_mark(read):
     with pytest.raises(ValueError, match=r"row 4, column 'x': '1.234' is not a number as"):
         read_numbers(table, "x")
     assert read_numbers(table.take([0, 1]), "x").tolist() == [1.5, 2000.25]
+
+
+def test_text_that_starts_like_parquet_is_text(read):
+    assert read("PAR1\tPAR2\n1\t5\n2\t3\n").names == ("PAR1", "PAR2")

@@ -1,4 +1,4 @@
-"""A model's outputs for rows of LIBSVM text, and how well they match the labels."""
+"""A fitted SVM's outputs for rows of LIBSVM text, and how well they match the labels."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ LAPLACE = (
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Svm:
     kind: Kind
     machine: Machine
     labels: Indices | None

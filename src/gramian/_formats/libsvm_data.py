@@ -1,14 +1,10 @@
-"""A data file of any supported kind, told by its content."""
+"""LIBSVM text as a `Dataset`, whose columns line up with those of the training data."""
 
 import io
-import os
 from collections.abc import Iterator
 
-from gramian._formats.compression import name_of, read_bytes
 from gramian._formats.dataset import Dataset
-from gramian._formats.idx import is_idx, parse_idx
 from gramian._formats.libsvm_text import parse_data, parse_rows
-from gramian._formats.npz import is_npz, parse_npz
 
 # About 100,000 values of LIBSVM text.
 BATCH_CHARACTERS = 2**20
@@ -16,20 +12,8 @@ BATCH_CHARACTERS = 2**20
 MAX_LINE_CHARACTERS = 250_000_000
 
 
-def read_data(source: str | os.PathLike[str], base: int | None = None, width: int = 0) -> Dataset:
-    """The data in a file, or on standard input for "-".
-
-    `base` and `width` are those of the training data, when this is data to predict. They line up
-    the columns of LIBSVM text, which does not state its own: see `Rows.sparse`.
-    """
-    return parse_arrays(read_bytes(source), name_of(source), base, width)
-
-
-def parse_arrays(content: bytes, name: str, base: int | None, width: int) -> Dataset:
-    if is_npz(content):
-        return parse_npz(content, name)
-    if is_idx(content):
-        return parse_idx(content, name)
+def parse_libsvm(content: bytes, name: str, base: int | None, width: int) -> Dataset:
+    """`Rows.sparse` explains `base` and `width`. Training data has no base yet, and width 0."""
     rows = parse_data(content, name)
     if not (width or rows.values.size):
         raise ValueError(f"{name} has labels, but no index:value pairs.")

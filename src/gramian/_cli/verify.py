@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gramian import duality
-from gramian._cli import files, sources, summary, targets
+from gramian._cli import inputs, summary, targets
 from gramian._cli.models import task_of
 from gramian._cli.options import Task
 from gramian._cli.sample import Sample, table_sample
-from gramian._formats.compression import name_of
-from gramian._storage.predictor import Predictor
+from gramian._cli.sources import read_source
+from gramian._estimators.predictor import Predictor
+from gramian._formats.chunks import name_of
 from gramian._tables import roles
 from gramian._tables.table import Table
 
@@ -20,7 +21,7 @@ PLACES = ("outside", "on", "inside")
 
 def holds(model: Path, source: str) -> bool:
     """Print the certificate as the data gives it, and say whether it proves the model."""
-    predictor = files.load_predictor(model)
+    predictor = inputs.load_predictor(model)
     sample = _training_rows(predictor, source)
     try:
         found = duality.verify(predictor, sample.inputs, sample.y, sample.weights)
@@ -43,8 +44,8 @@ def holds(model: Path, source: str) -> bool:
 def _training_rows(predictor: Predictor, source: str) -> Sample:
     target, weight, task = predictor._target, predictor._weight, task_of(predictor._estimator)
     known = *predictor._columns, *filter(None, (target, weight))
-    data = sources.read(source, predictor._base, predictor.n_features_in_, known)
-    data = files.model_input(predictor, data, source)
+    data = read_source(source, known, predictor._base, predictor.n_features_in_)
+    data = inputs.model_input(predictor, data, source)
     if isinstance(data, Table):
         classes = predictor.classes_ if task is Task.CLASSES else None
         return table_sample(roles.examples(data, target), target, weight, task, classes)

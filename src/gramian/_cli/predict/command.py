@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_regressor
 
-from gramian._cli import files, sources, spreadsheet
-from gramian._cli.oddities import Oddities
+from gramian._cli import inputs
+from gramian._cli.names import find_columns, split_names
 from gramian._cli.options import Extras
+from gramian._cli.outputs import check_outputs
+from gramian._cli.predict import spreadsheet
+from gramian._cli.predict.oddities import Oddities
+from gramian._cli.sources import stream_source
 from gramian._cli.targets import as_labels
 from gramian._cli.terminal import tell
-from gramian._formats.compression import name_of
+from gramian._estimators.predictor import Predictor
+from gramian._formats.chunks import name_of
 from gramian._formats.dataset import Dataset
-from gramian._storage.predictor import Predictor
 from gramian._tables.encoding import Unseen
 from gramian._tables.table import Table
 from gramian._types import Matrix
@@ -28,27 +32,21 @@ Columns = dict[str, NDArray[Any]]
 
 
 def predict(model: Path, source: str, output: Path | None, extras: Extras) -> None:
-    files.check_outputs([output], model, source)
+    check_outputs([output], model, source)
     if output and output.suffix.lower() in NOT_CSV:
         raise ValueError(f"predict writes CSV, which would not open as {output}. Name it .csv.")
-    predictor = files.load_predictor(model)
+    predictor = inputs.load_predictor(model)
     _check(extras, predictor, model)
     reach = None if extras.interval is None else _reach(predictor, extras.interval, model)
-    known, unseen = (*predictor._columns, *sources.split_names(extras.keep)), Unseen()
+    known, unseen = (*predictor._columns, *split_names(extras.keep)), Unseen()
     oddities = Oddities(by_position=not extras.keep)
-    batches = sources.stream(source, predictor._base, predictor.n_features_in_, known)
+    batches = stream_source(source, known, predictor._base, predictor.n_features_in_)
     with spreadsheet.opened(output) as file:
         for count, batch in enumerate(batches):
             kept = _kept(batch, extras.keep, source)
             oddities.see(batch)
-            estimator, X = _prepared(predictor, files.model_input(predictor, batch, source), unseen)
-            columns = (
-                _probabilities(estimator, X)
-                if extras.proba
-                else _predictions(predictor, estimator, X)
-            )
-            if extras.scores:
-                columns |= _scores(estimator, X)
+            rows = inputs.model_input(predictor, batch, source)
+            columns = _columns(predictor, rows, extras, unseen)
             if reach is not None:
                 middle = columns["prediction"]
                 columns |= {"lower": middle - reach, "upper": middle + reach}
@@ -92,7 +90,7 @@ def _reach(predictor: Predictor, level: float, model: Path) -> float:
 
 def _kept(batch: Table | Dataset, lists: Sequence[str], source: str) -> dict[str, list[str]]:
     if isinstance(batch, Table):
-        return {name: batch.written(name) for name in sources.find_columns(batch, lists)}
+        return {name: batch.written(name) for name in find_columns(batch, lists)}
     if lists:
         raise ValueError(f"--keep names a column of a table, but {name_of(source)} is not a table.")
     return {}
@@ -104,6 +102,16 @@ def _header(kept: dict[str, list[str]], columns: Columns) -> list[str]:
             f"--keep {min(clashes)} would give two columns of that name. Rename it in the data."
         )
     return [*kept, *columns]
+
+
+def _columns(
+    predictor: Predictor, rows: Table | Dataset, extras: Extras, unseen: Unseen
+) -> Columns:
+    estimator, X = _prepared(predictor, rows, unseen)
+    columns = (
+        _probabilities(estimator, X) if extras.proba else _predictions(predictor, estimator, X)
+    )
+    return columns | (_scores(estimator, X) if extras.scores else {})
 
 
 def _prepared(predictor: Predictor, data: Table | Dataset, unseen: Unseen) -> tuple[Any, Matrix]:

@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gramian import SVC, KernelSearchCV, load, save
-from gramian._cli import sources
+from gramian._cli.predict import command
+from gramian._cli.sources import read_source
 from gramian._tables import limits
 
 CHURN = "train train.csv --target churned --ignore spent -C 3 -o m"
@@ -37,9 +38,9 @@ def test_batches_give_one_header_and_one_notice_of_unseen_categories(shell, cust
     shell(CHURN)
     customers.assign(plan=customers.plan.replace("plus", "gold")).to_csv("new.csv", index=False)
     whole = shell("predict m new.csv --keep id --scores")
-    table = sources.read("new.csv")
+    table = read_source("new.csv")
     batches = (table.take(rows) for rows in np.array_split(np.arange(len(table)), 7))
-    monkeypatch.setattr(sources, "stream", lambda *_: batches)
+    monkeypatch.setattr(command, "stream_source", lambda *_: batches)
     assert shell("predict m new.csv --keep id --scores") == whole
     assert whole[1].count("'gold'") == 1
 
