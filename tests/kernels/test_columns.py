@@ -127,3 +127,10 @@ def test_names_need_a_frame_in_the_order_of_the_fit():
 def test_dates_are_not_read_as_numbers():
     with pytest.raises(ValueError, match="column 'day' as numbers"):
         Linear().on("day")(pd.DataFrame({"day": pd.date_range("2020-01-01", periods=2)}))
+
+
+def test_columns_in_another_order_are_refused_where_scikit_learn_sees_no_names():
+    X = pd.DataFrame(NUMBERS)
+    model = gramian.SVC(kernel=Gaussian().on(0)).fit(X, LABELS)
+    with pytest.raises(ValueError, match=r"X has the columns \[1, 0\], not \[0, 1\]"):
+        model.predict(X[[1, 0]])

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import gramian
 from gramian.kernels import (
     ChiSquared,
+    Cosine,
     FromFunction,
     Gaussian,
     Intersection,
@@ -149,3 +151,19 @@ def test_a_subclass_without_a_formula_is_told_what_to_define():
 def test_missing_values_are_refused_even_where_a_formula_would_hide_them():
     with pytest.raises(ValueError, match="Y contains NaN"):
         Intersection()([[1]], [[np.nan]])
+
+
+def test_a_subclass_of_gaussian_keeps_its_sigma_in_a_fit():
+    class Rough(Gaussian):
+        def __call__(self, X, Y=None):
+            return np.exp(-np.abs(X[:, None] - (X if Y is None else Y)).sum(axis=2) / self.sigma)
+
+    ours = gramian.KernelRidge(kernel=Rough(sigma=8)).fit(X[:30], Y[:30])
+    named = gramian.KernelRidge(kernel="laplacian", gamma=1 / 8).fit(X[:30], Y[:30])
+    np.testing.assert_allclose(ours.predict(X[30:40]), named.predict(X[30:40]))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_the_cosine_does_not_depend_on_the_size_of_a_row(storage):
+    rows = storage(np.outer([1e-200, 1, 1e200, 0], [3, 0, 4]))
+    np.testing.assert_allclose(Cosine()(rows, [[1, 0, 0]]).ravel(), [0.6, 0.6, 0.6, 0])

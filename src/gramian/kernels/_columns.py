@@ -1,7 +1,7 @@
 """From a user's data to a matrix of numbers, for kernels that pick columns or read strings.
 
-A column keeps its position in the matrix, and is zero there if it holds strings or is not read.
-The codes of the strings' characters follow as further, sparse columns. So nothing below the
+A column keeps its position in the matrix. A table's is zero there if it holds strings or is not
+read. The codes of the strings' characters follow as further, sparse columns. So nothing below the
 estimators knows of names or strings, and a row's numbers depend on no other row.
 """
 
@@ -112,6 +112,8 @@ class Schema:
         table = _Table(X)
         if table.width != self.features:
             raise ValueError(f"X has {table.width} features, but {self.features} are expected.")
+        if self.names and table.names and self.names != table.names:
+            raise ValueError(f"X has the columns {list(table.names)}, not {list(self.names)}.")
         numbers = table.numbers(self.numbers)
         if not len(self.strings):
             return numbers

@@ -124,7 +124,9 @@ class Gaussian(Kernel):
     def _copy(self) -> Self:
         """A fitted Gaussian always states its gamma, which is what other formats store."""
         twin = super()._copy()
-        twin.gamma = self._gamma(np.size(self.gamma if self.sigma is None else self.sigma))
+        # A subclass's own code may read sigma.
+        if type(self) is Gaussian:
+            twin.gamma = self._gamma(np.size(self.gamma if self.sigma is None else self.sigma))
         return twin
 
     def _gamma(self, width: int) -> float | Floats:
@@ -284,11 +286,17 @@ def _on_circles(period: float, X: Matrix) -> Matrix:
 
 
 def _unit_rows(X: Matrix) -> Matrix:
+    """Each row is first divided by its largest entry, so that its squares stay within range."""
     if isinstance(X, np.ndarray):
         rows = X.astype(float, order="C")
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        return np.asarray(np.divide(rows, lengths, out=rows, where=lengths > 0))
+        for order in (np.inf, 2):
+            lengths = np.linalg.norm(rows, order, axis=1, keepdims=True)
+            np.divide(rows, lengths, out=rows, where=lengths > 0)
+        return rows
+    from scipy.sparse.linalg import norm
+
     X = X.astype(float)
-    lengths = np.repeat(np.sqrt(np.ravel(X.power(2).sum(axis=1))), np.diff(X.indptr))
-    np.divide(X.data, lengths, out=X.data, where=lengths > 0)
+    for order in (np.inf, 2):
+        lengths = np.repeat(norm(X, order, axis=1), np.diff(X.indptr))
+        np.divide(X.data, lengths, out=X.data, where=lengths > 0)
     return X
