@@ -277,3 +277,12 @@ def test_rounding_at_huge_kernel_values_is_not_called_an_alteration(seed):
     model = KernelClassifier("poly", "squared_hinge", 0.01, fit_intercept=False, n_centers=3)
     assert not verify(model.fit(X, y), X, y).faults
     assert model.n_iter_ < 100
+
+
+def test_a_kernel_function_may_take_rows_of_unequal_length():
+    def shorter(X, Y):
+        return np.minimum.outer([len(x) for x in X], [len(z) for z in Y])
+
+    X = [[0] * length for length in (1, 2, 3, 4, 5, 6)]
+    y = [0, 0, 1, 0, 1, 1]
+    assert verify(SVC(kernel=shorter).fit(X, y), X, y).converged

@@ -55,6 +55,11 @@ def checked_points(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     return points
 
 
+def row_count(X: Any) -> int:
+    """Of anything that a kernel function may take, such as a list of lists of unequal length."""
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
 def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 

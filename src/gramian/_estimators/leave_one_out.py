@@ -25,8 +25,8 @@ def leave_one_out(
 
     The result is that of ``cross_val_predict(estimator, X, y, cv=LeaveOneOut())``. `KernelRidge`
     has it in closed form. `SVC` and `SVR` refit only the support vectors that bounds cannot settle,
-    each from the full solution. Anything else is refitted for every row from a warm start, as are
-    pipelines and ``gamma="scale"``, which depend on the rows.
+    each from the full solution. Anything else is refitted for every row, as are pipelines and
+    ``gamma="scale"``, which depend on the rows.
 
     Parameters
     ----------
@@ -57,10 +57,11 @@ def leave_one_out(
     data = Data.of(X, y, {} if sample_weight is None else {"sample_weight": sample_weight}, {})
     require_rows(data)
     require_sound(estimator, data)
-    require_room_to_leave_out(estimator, len(data), _resources(estimator))
+    resources = Resources(Workers(getattr(last_step(estimator), "n_jobs", None)))
+    require_room_to_leave_out(estimator, len(data), resources)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        reply = _shared(estimator, data, method) or refits.each_row(
-            estimator, data, [method], _resources(estimator), math.inf
+        reply = _shared(estimator, data, method, resources) or refits.each_row(
+            estimator, data, [method], resources, math.inf
         )
     if not reply.converged:
         warnings.warn("Some of the fits did not converge.", ConvergenceWarning, stacklevel=2)
@@ -73,14 +74,10 @@ def leave_one_out(
     return output
 
 
-def _shared(estimator: Any, data: Data, method: str) -> Reply | None:
+def _shared(estimator: Any, data: Data, method: str, resources: Resources) -> Reply | None:
     """None where there is no shortcut. Bad input is then reported by an ordinary fit."""
     if name := strength_name(estimator):
         with contextlib.suppress(Unshareable, ValueError):
-            way = shared_way(estimator, [getattr(estimator, name)], _resources(estimator))
+            way = shared_way(estimator, [getattr(estimator, name)], resources)
             return next(way.each_row(data, labels_only=method == "predict"), None)
     return None
-
-
-def _resources(estimator: Any) -> Resources:
-    return Resources(Workers(getattr(last_step(estimator), "n_jobs", None)))

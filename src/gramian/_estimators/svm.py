@@ -170,7 +170,7 @@ class BaseSVM(BaseEstimator):
             return cluster.outputs(expansion, rows, self.n_jobs, then)
         if hasattr(self, "_fit_rows"):
             block = inputs.checked_block(
-                self._fit_function(X, self._fit_rows), (_count(X), self.shape_fit_[0])
+                self._fit_function(X, self._fit_rows), (inputs.row_count(X), self.shape_fit_[0])
             )
             return expansion(block[:, self.support_], self.n_jobs, then)
         if isinstance(expansion.centres, np.ndarray) and hasattr(X, "tocsr"):
@@ -197,7 +197,7 @@ class BaseSVM(BaseEstimator):
             return cluster.checked_rows(self, X, fitting=True)
         if is_plain_callable(self):
             self._fit_function, self._fit_rows = self.kernel, copy.copy(X)
-            return inputs.checked_block(self.kernel(X, X), (_count(X), _count(X)))
+            return inputs.checked_block(self.kernel(X, X), (inputs.row_count(X),) * 2)
         if is_precomputed(self) and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         points = inputs.checked_points(self, X, fitting=True)
@@ -254,7 +254,3 @@ def _equally_wide(machine: Machine, X: Matrix) -> tuple[Expansion, Matrix]:
         for side in (sparse.csr_array(X), sparse.csr_array(expansion.centres))
     )
     return replace(expansion, centres=centres), points
-
-
-def _count(X: Any) -> int:
-    return int(X.shape[0] if hasattr(X, "shape") else len(X))

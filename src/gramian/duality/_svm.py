@@ -27,7 +27,7 @@ def audit_svm(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     audit, machine, sign = Audit(), model._machine, model._sign()
     points: Matrix
     if hasattr(model, "_fit_rows"):
-        points = inputs.checked_block(model._fit_function(X, X), (np.shape(X)[0],) * 2)
+        points = inputs.checked_block(model._fit_function(X, X), (inputs.row_count(X),) * 2)
     else:
         points = inputs.checked_points(model, X, fitting=False)
     require_rows(points, model.shape_fit_[0])

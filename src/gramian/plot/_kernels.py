@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
-from gramian._estimators.inputs import require_length
+from gramian._estimators.inputs import require_length, row_count
 from gramian.plot import _style
 from gramian.plot._style import BLUE, GREY, INK, ORANGE, Axes, Style
 from gramian.plot._subject import Subject, dense
@@ -64,7 +64,7 @@ def kernel(k: Any, X: Any = None, *, center: Any = None, ax: "Axes | None" = Non
 
 
 def _matrix(k: Any, X: Any, ax: "Axes | None") -> Axes:
-    count = X.shape[0] if hasattr(X, "shape") else len(X)
+    count = row_count(X)
     if count > MOST_ROWS:
         rows = np.linspace(0, count - 1, MOST_ROWS).astype(int)
         X = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, rows)

@@ -121,6 +121,12 @@ def test_with_leave_one_out_the_scores_are_exact(model):
     assert search.best_score_ == pytest.approx(-np.mean(errors**2), rel=0.01)
 
 
-def test_a_foreign_estimator_needs_a_grid():
+@pytest.mark.parametrize("model", [svm.SVC(), gramian.Lasso(radius=1), gramian.BestSubset(lam=1)])
+def test_a_strength_without_a_known_range_needs_a_grid(model):
     with pytest.raises(ValueError, match="Give a param_grid"):
-        KernelSearchCV(svm.SVC()).fit(*classes(30))
+        KernelSearchCV(model).fit(*classes(30))
+
+
+def test_lam_is_not_tuned_where_a_regularizer_takes_its_place():
+    model = gramian.KernelRegressor("linear", regularizer=lambda norm: 0.01 * norm)
+    assert KernelSearchCV(model, cv=2).fit(*curve(30)).cv_results_["params"] == [{}]

@@ -308,3 +308,14 @@ def test_a_chain_pickles(monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_a_fit_parameter_of_unequal_lists_follows_its_rows():
+    class Tagged(svm.SVR):
+        def fit(self, X, y, tags):
+            assert [len(own) for own in tags] == y.tolist()
+            return super().fit(X, y)
+
+    X, y = curve(12)[0], np.arange(12) % 5
+    params = {"tags": [["tag"] * count for count in y]}
+    assert_same_scores(Tagged(), {"C": [1]}, X, y, params=params, error_score="raise")

@@ -4,9 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from sklearn import kernel_ridge, metrics, svm
+from sklearn import kernel_ridge, linear_model, metrics, svm
 from sklearn.base import clone
-from sklearn.linear_model import SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -97,7 +96,7 @@ def test_what_depends_on_the_rows_is_refitted_for_each(model, method, data, refi
 @pytest.mark.parametrize(
     "model",
     [
-        SGDRegressor(warm_start=True, max_iter=2, random_state=0),
+        linear_model.SGDRegressor(warm_start=True, max_iter=2, random_state=0),
         SVR(warm_start=True, max_iter=5),
         SVR(kernel=lambda X, Y: np.tanh(X @ Y.T), C=10),
         KernelRidge(kernel="rbf", solver="cg", max_iter=1),
@@ -187,3 +186,11 @@ def test_a_search_scores_all_rows_together(model, grid, data, scoring, metric, m
         assert score == pytest.approx(
             metric(y, by_refits(model.set_params(**params), X, y, method))
         )
+
+
+def test_a_lasso_does_not_remember_the_row_that_it_leaves_out():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 20))
+    y = 10 * X.sum(axis=1) + 0.05 * random.normal(size=60)
+    expected = by_refits(linear_model.Lasso(0.02, tol=1e-14), X, y)
+    np.testing.assert_allclose(leave_one_out(Lasso(0.02), X, y), expected, atol=1e-6)

@@ -52,7 +52,7 @@ class Axis:
 
 def axes_of(estimator: Any, data: Data, fixed: Collection[str]) -> list[Axis]:
     """`data` are training rows, as the estimator sees them."""
-    if type(estimator) is Lasso:
+    if type(estimator) is Lasso and estimator.radius is None:
         axes = [_lasso_axis(estimator, data)]
     elif type(estimator) is BestSubset and estimator.lam is None:
         most = max(1, min(np.shape(data.X)[1], len(data) - 2))
@@ -92,7 +92,8 @@ def _kernel_axes(model: Any, data: Data, fixed: Collection[str]) -> Iterator[Axi
         matrix = kernel(points)
     # How far apart the rows are in the kernel's space: about 2/3 for a Gaussian.
     contrast = _usable(np.abs(matrix.diagonal().mean() - matrix.mean()) * 1.5)
-    yield from _strength_axes(model, data, contrast)
+    if getattr(model, "regularizer", None) is None:
+        yield from _strength_axes(model, data, contrast)
 
 
 def _tunable(

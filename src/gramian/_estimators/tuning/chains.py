@@ -89,8 +89,10 @@ class Chain:
         return self.complete(self.share(resources), resources)
 
     def share(self, resources: Resources) -> Trials:
-        """The trials that shared work can give. It leaves fits' errors for `complete` to meet."""
+        """The trials that shared work can give."""
         trials: Trials = {}
+        # A user's kernel or scorer may raise anything, and shared work cannot tell whose fault that
+        # is. No error is lost: `complete` meets it again in the one fit that it belongs to.
         with config_context(**self.config), contextlib.suppress(Exception):
             start, seconds = time.perf_counter(), 0.0
             for reply in self._shared(resources):

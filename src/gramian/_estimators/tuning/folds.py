@@ -47,7 +47,7 @@ class Data:
         return cls(X, y, *given)
 
     def __len__(self) -> int:
-        return int(self.X.shape[0] if hasattr(self.X, "shape") else len(self.X))
+        return inputs.row_count(self.X)
 
     def take(self, rows: Indices, estimator: Any = None, trained: Indices | None = None) -> "Data":
         """Some rows. If `estimator` takes kernel values, X keeps the columns of the `trained`."""
@@ -61,7 +61,8 @@ class Data:
         """All that belongs to these rows, with X in place of theirs."""
 
         def own(value: Any) -> Any:
-            if isinstance(value, str | dict) or np.shape(value)[:1] != (len(self),):
+            shape = (len(value),) if isinstance(value, list | tuple) else np.shape(value)
+            if shape[:1] != (len(self),):
                 return value
             return value[rows] if isinstance(value, np.ndarray) else _safe_indexing(value, rows)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
+from gramian._estimators.lasso import Lasso
 from gramian._estimators.svm import BaseSVM
 from gramian._estimators.tuning.folds import Data, Fold, is_ours, last_step
 from gramian._estimators.tuning.resources import Resources
@@ -72,6 +73,10 @@ def each_row(
     classes = np.unique(data.y) if is_classifier(model) else None
     outputs: dict[str, list[Any]] = {name: [] for name in methods if hasattr(model, name)}
     for row in rows:
+        if isinstance(model, Lasso):
+            # The last fit saw this row. A gap within tol leaves predictions √tol from the optimum,
+            # which is enough to remember it.
+            refitter.model = None
         fold = Fold.prepared(estimator, data, np.delete(rows, row), rows[[row]])
         converged &= refitter.fit(fold.data.take(fold.train, model))
         left_out = fold.data.take(fold.test, model, fold.train).X
