@@ -13,10 +13,11 @@ from sklearn.utils.metaestimators import available_if
 
 from gramian._estimators import inputs
 from gramian._estimators.cluster import ScoresOnCluster
+from gramian._estimators.parameters import keep
 from gramian._estimators.svm import BaseSVM, documented
 from gramian._solvers.certificate import Certificate
-from gramian._training.classes import NuLimit
 from gramian._training.machine import Machine, class_scores, elected
+from gramian._training.nu_limit import NuLimit
 from gramian._training.probability import class_probabilities
 from gramian._training.settings import Formulation, Settings
 from gramian._types import Floats, Indices
@@ -192,7 +193,7 @@ class SVC(BaseClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep(locals())
 
 
 @documented(CLASSIFIER_PARAMETERS)
@@ -242,7 +243,7 @@ class NuSVC(BaseClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep(locals())
 
     def _one_class_left(self) -> str:
         return f"specified nu is infeasible. {super()._one_class_left()}"

@@ -14,12 +14,13 @@ from sklearn.utils import check_array, check_random_state, metadata_routing
 from gramian._estimators import inputs
 from gramian._estimators.linear import LinearRegressor
 from gramian._estimators.parameters import (
+    COUNT,
     FLAG,
     NON_NEGATIVE,
     NONE,
     Rule,
     check_parameters,
-    number,
+    keep,
     one_of,
 )
 from gramian._gram.workers import blas_threads
@@ -33,10 +34,11 @@ RULES = {
     "alpha": NON_NEGATIVE,
     "radius": NON_NEGATIVE | NONE,
     "tol": NON_NEGATIVE,
-    "max_iter": number("a whole number of at least 1", lambda value: value >= 1, Integral) | NONE,
+    "max_iter": COUNT | NONE,
     "precompute": FLAG | Rule("a Gram matrix", lambda value: np.ndim(value) == 2),
     "selection": one_of("cyclic", "random"),
-    **dict.fromkeys(("fit_intercept", "copy_X", "positive"), FLAG),
+    "copy_X": FLAG,
+    "positive": FLAG,
 }
 
 
@@ -106,7 +108,7 @@ class Lasso(LinearRegressor):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,16 +204,19 @@ class Lasso(LinearRegressor):
         """The checked problem, and the dtype of its results."""
         check_parameters(self, **RULES)
         points = self._points(X, fitting=True)
-        if y is None:
-            raise ValueError("Lasso requires y to be passed, but the target y is None.")
-        targets = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
-        inputs.require_length(targets, "y", points.shape[0])
-        inputs.require_finite(targets, "y")
+        targets = self._targets(y, points.shape[0])
         weights = inputs.checked_weights(sample_weight, len(targets))
         weights = weights / weights.max()
-        targets = targets.reshape(len(targets), -1)
         data = regression(points, targets, weights / weights.sum(), self.fit_intercept)
         return data.compressed() if np.any(self.precompute) else data, points.dtype
+
+    def _targets(self, y: Any, rows: int) -> Floats:
+        """A column for each."""
+        inputs.require_target(self, y)
+        targets = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
+        inputs.require_length(targets, "y", rows)
+        inputs.require_finite(targets, "y")
+        return np.reshape(targets, (rows, -1))
 
     def _starts(self, guess: Any, data: Regression) -> Floats:
         """One row for each target. Any guess is safe, and one that cannot serve is left aside."""

@@ -46,6 +46,13 @@ def is_plain_callable(estimator: Any) -> bool:
     return callable(estimator.kernel) and not isinstance(estimator.kernel, Kernel)
 
 
+def scales_by_rows(estimator: Any) -> bool:
+    """Whether the kernel depends on the rows that it is fitted to."""
+    kernel, gamma = getattr(estimator, "kernel", None), getattr(estimator, "gamma", None)
+    is_scaled = isinstance(gamma, str) and gamma == "scale"
+    return is_scaled and isinstance(kernel, str) and kernel not in ("linear", "precomputed")
+
+
 def own_kernel(estimator: Any) -> Kernel:
     """A copy of the estimator's kernel object, for the points that `checked_points` gave."""
     defaults = inspect.signature(type(estimator)).parameters

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
+from gramian._estimators.parameters import keep
 from gramian._estimators.svm import UNUSED_SEED, BaseSVM, documented
 from gramian._types import Floats
 
@@ -53,7 +54,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` is ignored, and a weight of k counts as k copies of its row."""

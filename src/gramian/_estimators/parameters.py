@@ -31,6 +31,8 @@ def one_of(*options: str | None) -> Rule:
 FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 POSITIVE = number("a positive number", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
+COUNT = number("a whole number of at least 1", lambda value: value >= 1, Integral)
+WHOLE = number("a whole number of at least 0", lambda value: value >= 0, Integral)
 NONE = one_of(None)
 CALLABLE = Rule(
     "a kernel object or function", lambda value: callable(value) and not isinstance(value, type)
@@ -41,7 +43,7 @@ RULES = {
     "nu": number("a number in (0, 1]", lambda value: 0 < value <= 1),
     "epsilon": NON_NEGATIVE,
     "kernel": one_of("linear", "poly", "rbf", "sigmoid", "precomputed") | CALLABLE,
-    "degree": number("a whole number of at least 0", lambda value: value >= 0, Integral),
+    "degree": WHOLE,
     "gamma": NON_NEGATIVE | one_of("scale", "auto"),
     "coef0": number("a finite number", math.isfinite),
     "tol": POSITIVE,
@@ -49,6 +51,7 @@ RULES = {
     "max_time": number("a number of seconds", lambda value: value >= 0) | NONE,
     "n_jobs": number("a whole number other than 0", bool, Integral) | NONE,
     "cache_size": POSITIVE | NONE,
+    "n_centers": COUNT | NONE,
     "precision": one_of("auto", "double"),
     "class_weight": Rule("a dict", lambda value: isinstance(value, dict))
     | one_of("balanced", None),
@@ -59,7 +62,13 @@ RULES = {
     "probability": FLAG | one_of("deprecated"),
     "break_ties": FLAG,
     "warm_start": FLAG,
+    "fit_intercept": FLAG,
 }
+
+
+def keep(arguments: dict[str, Any]) -> None:
+    """Store a constructor's arguments, given as its `locals()`, under their own names."""
+    vars(arguments["self"]).update({k: v for k, v in arguments.items() if k != "self"})
 
 
 def check_parameters(estimator: Any, **own_rules: Rule) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from gramian._estimators.cluster import ScoresOnCluster
+from gramian._estimators.parameters import keep
 from gramian._estimators.svm import UNUSED_SEED, BaseSVM, documented
 from gramian._training.settings import Formulation
 from gramian._types import Floats
@@ -69,7 +70,7 @@ class SVR(BaseRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep(locals())
 
 
 @documented(UNUSED_SEED)
@@ -119,7 +120,7 @@ class NuSVR(BaseRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        keep(locals())
 
     def _formulation(self, target: NDArray[Any], weights: Floats) -> Formulation:
         if math.isinf(self.C):

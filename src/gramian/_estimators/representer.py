@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from gramian._estimators import inputs
+from gramian._estimators.parameters import keep
 from gramian._estimators.representer_fit import BaseRepresenter
 from gramian._types import Floats
 from gramian.losses import Logistic
@@ -113,7 +114,7 @@ class KernelRegressor(RegressorMixin, BaseRepresenter):
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep(locals())
 
     def predict(self, X: Any) -> Floats:
         """The fitted function at each row."""
@@ -184,7 +185,7 @@ class KernelClassifier(ClassifierMixin, BaseRepresenter):
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep(locals())
 
     def decision_function(self, X: Any) -> Floats:
         """For two classes, one value that is positive for `classes_[1]`. For more, one for each."""

@@ -3,7 +3,6 @@
 import copy
 import warnings
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,12 +21,10 @@ from gramian._estimators.named_kernels import (
 )
 from gramian._estimators.parameters import (
     CALLABLE,
-    FLAG,
     NONE,
     POSITIVE,
     Rule,
     check_parameters,
-    number,
     one_of,
 )
 from gramian._expansion import Expansion
@@ -47,8 +44,6 @@ RULES = {
     | Rule("an object from gramian.losses", lambda value: isinstance(value, _Loss)),
     "lam": POSITIVE,
     "regularizer": Rule("a function of the norm", callable) | NONE,
-    "fit_intercept": FLAG,
-    "n_centers": number("a whole number of at least 1", lambda value: value >= 1, Integral) | NONE,
 }
 
 

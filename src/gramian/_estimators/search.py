@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metadata_routing import process_routing
 
 from gramian._estimators import inputs
-from gramian._estimators.parameters import FLAG, Rule, check_parameters
+from gramian._estimators.parameters import FLAG, Rule, check_parameters, keep
 from gramian._estimators.tuning import folds, results
 from gramian._estimators.tuning.automatic import AutomaticSearch
 from gramian._estimators.tuning.evaluator import Candidate, Evaluation, Evaluator, configured
@@ -108,7 +108,7 @@ class KernelSearchCV(GridSearchCV):
         max_time: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -180,11 +180,8 @@ class KernelSearchCV(GridSearchCV):
         self._require_a_deciding_metric(self._metric_names())
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
-            to_fit, to_score, to_split = (
-                routed.estimator.fit,
-                routed.scorer.score,
-                routed.splitter.split,
-            )
+            to_fit, to_score = routed.estimator.fit, routed.scorer.score
+            to_split = routed.splitter.split
         else:
             to_fit = {name: value for name, value in params.items() if name != "groups"}
             to_score = {name: params[name] for name in params.keys() & {"sample_weight"}}
@@ -225,10 +222,8 @@ class KernelSearchCV(GridSearchCV):
         table = results.table(evaluations, names or ["score"], error_score, self.return_train_score)
         best = None
         if callable(self.refit):
-            if not (
-                isinstance(best := self.refit(table), Integral)
-                and 0 <= int(best) < len(evaluations)
-            ):
+            best = self.refit(table)
+            if not (isinstance(best, Integral) and 0 <= int(best) < len(evaluations)):
                 raise ValueError(f"refit must return the index of a candidate, not {best!r}.")
         elif self.refit or not names:
             best = table[f"rank_test_{self.refit if names else 'score'}"].argmin()
@@ -238,20 +233,15 @@ class KernelSearchCV(GridSearchCV):
         """Become the fitted search with these results, but for the refit."""
         self.cv_results_, self.n_splits_, self.multimetric_ = table, splits, multimetric
         if names := self._metric_names():
-            given = (
-                self.scoring
-                if isinstance(self.scoring, dict)
-                else dict(zip(names, names, strict=True))
-            )
+            given = self.scoring if isinstance(self.scoring, dict) else {n: n for n in names}
             self.scorer_ = {name: check_scoring(self.estimator, given[name]) for name in names}
         else:
             self.scorer_ = check_scoring(self.estimator, self.scoring)
         if best is not None:
             self.best_index_, self.best_params_ = best, table["params"][best]
             if not callable(self.refit):
-                self.best_score_ = table[f"mean_test_{self.refit if multimetric else 'score'}"][
-                    best
-                ]
+                metric = self.refit if multimetric else "score"
+                self.best_score_ = table[f"mean_test_{metric}"][best]
 
     def _refit(self, data: folds.Data, seconds: float) -> None:
         """The limits of this search hold for the fit, and do not stay with the model."""
@@ -263,8 +253,7 @@ class KernelSearchCV(GridSearchCV):
             limits["max_time"] = min(seconds, own.get("max_time") or math.inf)
         changed = limits.keys() & own.keys()
         model.set_params(**{name: limits[name] for name in changed})
-        given = (data.X,) if data.y is None else (data.X, data.y)
-        best.fit(*given, **folds.whole_fit_params(best, data))
+        best.fit(*data.arguments, **folds.whole_fit_params(best, data))
         model.set_params(**{name: own[name] for name in changed})
         self._adopt_refit(best, time.perf_counter() - start)
 

@@ -1,9 +1,6 @@
 """Exact best-subset regression."""
 
-import math
-import time
 import warnings
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +8,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gramian._estimators import inputs
 from gramian._estimators.linear import LinearRegressor
-from gramian._estimators.parameters import FLAG, NON_NEGATIVE, NONE, check_parameters, number
+from gramian._estimators.parameters import NON_NEGATIVE, NONE, WHOLE, check_parameters
 from gramian._gram.workers import blas_threads
 from gramian._solvers.design import regression
 from gramian._solvers.limits import Limits
 from gramian._solvers.subset import best_subset
 
-RULES = {
-    "k": number("a whole number of at least 0", lambda value: value >= 0, Integral) | NONE,
-    "lam": NON_NEGATIVE | NONE,
-    "fit_intercept": FLAG,
-}
+RULES = {"k": WHOLE | NONE, "lam": NON_NEGATIVE | NONE}
 
 
 class BestSubset(LinearRegressor):
@@ -75,8 +68,7 @@ class BestSubset(LinearRegressor):
         check_parameters(self, **RULES)
         if self.k is not None and self.lam is not None:
             raise ValueError(f"Give BestSubset k or lam, not both: k={self.k}, lam={self.lam}.")
-        seconds = math.inf if self.max_time is None else self.max_time
-        limits = Limits(deadline=time.monotonic() + seconds)
+        limits = Limits.from_now(-1, self.max_time)
         with inputs.unchanged_on_failure(self), blas_threads(1):
             points = self._points(X, fitting=True)
             rows, features = points.shape

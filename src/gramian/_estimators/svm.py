@@ -108,12 +108,6 @@ class BaseSVM(BaseEstimator):
         (weights if isinstance(weights, np.ndarray) else weights.data).flags.writeable = False
         return self._as_fitted_storage(weights)
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
-        """Store a constructor's arguments, given as its `locals()`, under their own names."""
-        self.__dict__.update(
-            {k: v for k, v in parameters.items() if k not in ("self", "__class__")}
-        )
-
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         check_parameters(self)
         with inputs.unchanged_on_failure(self):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Self
 
 # After the deadline, a step that is already solved has this many seconds to reach the scores.
 GRACE = 0.2
@@ -33,6 +34,12 @@ class Limits:
     #: Hears the violation after each round.
     watch: Callable[[float], None] = lambda violation: None
 
+    @classmethod
+    def from_now(cls, max_iter: int, max_time: float | None) -> Self:
+        """From an estimator's parameters, in which -1 and None mean no limit."""
+        seconds = math.inf if max_time is None else max_time
+        return cls(cls.max_steps if max_iter < 0 else max_iter, time.monotonic() + seconds)
+
     @property
     def last_moment(self) -> float:
         return self.deadline + GRACE
@@ -43,7 +50,7 @@ class Limits:
     def are_spent(self, steps: int) -> bool:
         return steps >= self.max_steps or self.is_late()
 
-    def with_time_share(self, share: float) -> "Limits":
+    def with_time_share(self, share: float) -> Self:
         """The same limits, with only this share of the time that is left."""
         now = time.monotonic()
         return replace(self, deadline=min(self.deadline, now + share * (self.deadline - now)))

@@ -1,7 +1,6 @@
 """Minimises a mean loss plus a penalty on ‖f‖, on validated arrays."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,13 +81,12 @@ def train(
     guess : an `alpha` to start from.
     start : with centres, the coefficients that go with it.
     """
-    deadline = time.monotonic() + (math.inf if settings.max_time is None else settings.max_time)
+    limits = Limits.from_now(settings.max_iter, settings.max_time)
     kept, workers = np.flatnonzero(weights > 0), Workers(settings.n_jobs)
     shares = weights[kept] / weights.max()
     shares /= shares.sum()
     risks = [Risk(objective.loss, y[kept], shares, objective.fit_intercept) for y in targets]
-    steps = Limits.max_steps if settings.max_iter < 0 else settings.max_iter
-    limits = Limits(steps, deadline, polish=len(kept) <= MAX_ROWS_TO_POLISH)
+    limits = replace(limits, polish=len(kept) <= MAX_ROWS_TO_POLISH)
     alpha = np.zeros(targets.shape)
     guesses = (alpha if guess is None else guess)[:, kept]
     with own_threads():
@@ -98,7 +96,7 @@ def train(
             fits = _OnAllRows(gram, objective, settings, indefinite).solve(risks, limits, guesses)
             coefficients = alpha
         else:
-            span = Features(_cross(X, kernel, centres, workers, settings), kept, deadline)
+            span = Features(_cross(X, kernel, centres, workers, settings), kept, limits.deadline)
             fits = _OnCentres(span, objective, settings, start).solve(risks, limits, guesses)
             coefficients = np.array([span.coefficients(fit.coordinates) for fit in fits])
             indefinite = False

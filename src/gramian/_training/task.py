@@ -16,7 +16,7 @@ from gramian._solvers.limits import Limits, Stop
 from gramian._solvers.optimality import Optimality, assess
 from gramian._solvers.qp import EPSILON, QP
 from gramian._solvers.solve import Solution, solve
-from gramian._training.classes import nu_is_feasible
+from gramian._training.nu_limit import nu_is_feasible
 from gramian._training.plan import Job
 from gramian._training.probability import FOLDS
 from gramian._training.settings import Formulation

@@ -44,9 +44,8 @@ class Box:
         primal = norm / 2 + self._losses(noise).sum() + self.intercept * total
         if np.isinf(primal) and (least := self._least_hard_margin()) > 0:
             primal = norm / 2 / least**2
-        dual = (
-            beta * (self.y - self.ridge * beta / 2) - self.tube * np.abs(beta)
-        ).sum() - dual_norm / 2
+        gains = beta * (self.y - self.ridge * beta / 2) - self.tube * np.abs(beta)
+        dual = gains.sum() - dual_norm / 2
         violation, feasible = self._violation(sides), self._is_feasible()
         optimal = feasible and violation <= tol + 2 * noise
         pulls = np.where(np.isfinite(reach := self.upper - self.lower), reach, np.abs(beta))

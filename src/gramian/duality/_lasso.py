@@ -12,13 +12,9 @@ from gramian.duality._audit import ROUNDING, Audit, Objectives
 
 def audit_lasso(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     points = model._points(X, fitting=False).astype(float, copy=False)
-    inputs.require_target(model, y)
-    targets = np.asarray(y, float)
-    inputs.require_length(targets, "y", points.shape[0])
-    inputs.require_finite(targets, "y")
-    weights = inputs.checked_weights(sample_weight, len(targets))
+    columns = model._targets(y, points.shape[0]).T
+    weights = inputs.checked_weights(sample_weight, points.shape[0])
     coefficients = np.atleast_2d(model.coef_).astype(float)
-    columns = targets.reshape(len(targets), -1).T
     if len(columns) != len(coefficients):
         raise ValueError(f"y has {len(columns)} column(s), but the model has {len(coefficients)}.")
     intercepts = np.broadcast_to(model.intercept_, len(columns))

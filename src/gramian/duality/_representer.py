@@ -128,9 +128,8 @@ def _smooth(
     violation = float(np.abs(pulls - f.alpha / cost).max()) / unit
     shake = f.noise * np.abs(loss._curvature(risk.y, f.values)).max() / unit
     primal, dual = risk(f.values) + f.lam * f.squared_norms[0], None
-    if (
-        floors := loss._floor(risk.y - risk.offset, loss._possible(risk.y, feasible / cost))
-    ) is not None:
+    possible = loss._possible(risk.y, feasible / cost)
+    if (floors := loss._floor(risk.y - risk.offset, possible)) is not None:
         dual = max(0.0, float(risk.shares @ floors) - f.lam * f.squared_norms[1])
     balanced = not risk.fit_intercept or abs(f.alpha.sum()) <= NEARLY * np.abs(f.alpha).sum()
     noise = f.noise * float(risk.shares @ np.abs(pulls) + f.noise + f.lam * np.abs(f.alpha).sum())

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gramian._estimators import inputs
-from gramian._training.classes import nu_is_feasible
+from gramian._estimators.named_kernels import scales_by_rows
+from gramian._training.nu_limit import nu_is_feasible
 from gramian._types import Floats, Indices, Matrix
 from gramian.duality._audit import (
     NEARLY,
@@ -173,6 +174,5 @@ def _cost(C: float, weights: Floats) -> Floats:
 
 def _has_fixed_problem(model: Any) -> bool:
     """Whether leaving out a row leaves the kernel and the other rows' costs as they are."""
-    has_gamma = isinstance(model.kernel, str) and model.kernel not in ("linear", "precomputed")
-    follows_rows = model.class_weight == "balanced" or (has_gamma and model.gamma == "scale")
+    follows_rows = model.class_weight == "balanced" or scales_by_rows(model)
     return model._kind == "c_svc" and not follows_rows

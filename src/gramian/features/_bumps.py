@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from gramian._estimators.parameters import NON_NEGATIVE, NONE, check_parameters
+from gramian._estimators.parameters import COUNT, NON_NEGATIVE, NONE, check_parameters
 from gramian._types import Floats
-from gramian.features._map import COUNT, FeatureMap, random_rows
+from gramian.features._map import FeatureMap, random_rows
 
 
 class NormalizedBumps(FeatureMap):

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gramian._estimators import inputs
-from gramian._estimators.parameters import NONE, Rule, check_parameters
+from gramian._estimators.parameters import COUNT, NONE, Rule, check_parameters
 from gramian._types import Floats
-from gramian.features._map import COUNT, FeatureMap
+from gramian.features._map import FeatureMap
 from gramian.kernels import Gaussian, Laplacian, Matern
 
 KERNEL = Rule(

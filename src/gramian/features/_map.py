@@ -1,7 +1,6 @@
 """What the feature maps share."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gramian._estimators import inputs
-from gramian._estimators.parameters import number
 from gramian._gram.memory import machine_memory
 from gramian._types import Indices, Matrix
 
-COUNT = number("a whole number of at least 1", lambda value: value >= 1, Integral)
 # A map may take this share of the memory. The rest is for the model that is fitted on it.
 MEMORY_SHARE = 0.5
 

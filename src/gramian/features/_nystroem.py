@@ -6,9 +6,9 @@ import numpy as np
 
 from gramian._estimators import inputs
 from gramian._estimators.named_kernels import NAMED_KERNELS, ridge_kernel
-from gramian._estimators.parameters import NON_NEGATIVE, NONE, Rule, check_parameters, one_of
+from gramian._estimators.parameters import COUNT, NON_NEGATIVE, NONE, Rule, check_parameters, one_of
 from gramian._types import Floats
-from gramian.features._map import COUNT, FeatureMap, random_rows
+from gramian.features._map import FeatureMap, random_rows
 from gramian.kernels import Kernel
 
 RULES = {

@@ -20,8 +20,8 @@ from gramian._cli.outputs import check_outputs
 from gramian._expansion import Expansion
 from gramian._formats.libsvm_model import LibsvmModel, are_labels, write_model
 from gramian._formats.rows import Rows
-from gramian._training.classes import NuLimit
 from gramian._training.machine import Machine, Report
+from gramian._training.nu_limit import NuLimit
 from gramian._training.svm import train
 from gramian._types import Floats, Indices, Matrix
 

@@ -13,7 +13,7 @@ from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.tuning import results
 from gramian._estimators.tuning.axes import axes_of
 from gramian._estimators.tuning.evaluator import Evaluation, Evaluator, Subset, configured
-from gramian._estimators.tuning.folds import last_prefix, last_step
+from gramian._estimators.tuning.folds import Split, last_prefix, last_step
 from gramian._estimators.tuning.meter import Meter
 from gramian._estimators.tuning.shared_ridge import SharedRidge
 from gramian._types import Floats
@@ -50,15 +50,8 @@ class AutomaticSearch:
         self._metric, self._meter = metric, meter
         self._final = self._folded = replace(final, patience=PATIENCE)
         self._priority = _priorities(final.estimator, final.data.y, len(final.data), random)
-        splits = final.splits
-        if splits is None:
-            rows = np.argsort(self._priority, kind="stable")
-            if is_classifier(final.estimator):
-                rows = rows[np.argsort(np.ravel(final.data.y)[rows], kind="stable")]
-            tests = [
-                np.sort(rows[n::SCOUTING_FOLDS]) for n in range(min(len(rows), SCOUTING_FOLDS))
-            ]
-            splits = [(np.setdiff1d(rows, test), test) for test in tests]
+        if (splits := final.splits) is None:
+            splits = _scouting_splits(final, self._priority)
             self._folded = replace(self._final, splits=splits)
         model, fold = last_step(final.estimator), self._folded.first_fold()
         self._axes = axes_of(model, fold.data.take(fold.train, model), fixed)
@@ -80,11 +73,10 @@ class AutomaticSearch:
         costs = [
             n * e.rows(subset) ** COST_POWER for n, (e, subset) in zip(counts, rounds, strict=True)
         ]
-        for number, (self._evaluator, self._subset) in enumerate(rounds):
-            self._meter.begin(
-                costs[number] / sum(costs), counts[number] * self._evaluator.fold_count
-            )
-            is_small = self._evaluator.rows(self._subset) <= FEW_ROWS
+        for number, (evaluator, subset) in enumerate(rounds):
+            self._evaluator, self._subset = evaluator, subset
+            self._meter.begin(costs[number] / sum(costs), counts[number] * evaluator.fold_count)
+            is_small = evaluator.rows(subset) <= FEW_ROWS
             if number:
                 points = self._ranking()[: SURVIVORS if is_small else SURVIVORS_OF_MANY]
             self._round = {}
@@ -92,16 +84,16 @@ class AutomaticSearch:
             if number and not self._round[points[0]].is_complete:
                 # The favourite has no score here to compare the others with.
                 break
-            if self._evaluator.splits is not None or SharedRidge.takes(self._final.estimator):
+            if evaluator.splits is not None or SharedRidge.takes(self._final.estimator):
                 self._climb(2, is_small)
-                if is_small and self._subset is None:
+                if is_small and subset is None:
                     self._climb(1, all_around=True)
             done = {point: own for point, own in self._round.items() if own.is_complete}
-            if self._evaluator.splits is None:
+            if evaluator.splits is None:
                 # Scores on folds have no place among those of leave-one-out.
                 self._all = {}
             self._all |= done or self._round
-            if not self._evaluator.resources.seconds_left():
+            if not evaluator.resources.seconds_left():
                 break
         # Of equal scores the first is chosen.
         return [self._all[point] for point in sorted(self._all, key=_plainness)]
@@ -151,24 +143,17 @@ class AutomaticSearch:
         moves = [strength, -strength, width, width - strength]
         if all_around:
             units = np.eye(len(point), dtype=int)
-            moves += [
-                *units,
-                *-units,
-                -width,
-                strength - width,
-                strength + width,
-                -strength - width,
-            ]
+            moves += [*units, *-units]
+            moves += [-width, strength - width, strength + width, -strength - width]
         return [tuple((point + stride * move).astype(int).tolist()) for move in moves]
 
     def _try(self, points: Iterable[Point]) -> None:
         prefix = last_prefix(self._final.estimator)
-        new = {
-            point: {prefix + axis.name: axis.values[step] for axis, step in pairs}
-            for point in points
-            for pairs in [list(zip(self._axes, point, strict=True))]
-            if point not in self._round and all(step in axis.values for axis, step in pairs)
-        }
+        new = {}
+        for point in points:
+            steps = list(zip(self._axes, point, strict=True))
+            if point not in self._round and all(step in axis.values for axis, step in steps):
+                new[point] = {prefix + axis.name: axis.values[step] for axis, step in steps}
         self._round.update(zip(new, self._evaluator(list(new.values()), self._subset), strict=True))
 
     def _scores(self, point: Point) -> Floats:
@@ -181,8 +166,7 @@ class AutomaticSearch:
         """This round's points, best first. Those that did not converge follow all that did."""
 
         def badness(point: Point) -> tuple[Any, ...]:
-            mean = self._scores(point).mean()
-            converged = all(trial and trial.converged for trial in self._round[point].trials)
+            mean, converged = self._scores(point).mean(), self._round[point].converged
             return np.isnan(mean), not converged, -np.nan_to_num(mean), _plainness(point)
 
         return sorted(self._round, key=badness)
@@ -191,6 +175,15 @@ class AutomaticSearch:
 def _plainness(point: Point) -> tuple[int, int]:
     """Nearest the centre of the ranges, and then smoothest."""
     return sum(map(abs, point)), sum(point)
+
+
+def _scouting_splits(final: Evaluator, priority: Floats) -> list[Split]:
+    """Shuffled folds, stratified for a classifier."""
+    rows = np.argsort(priority, kind="stable")
+    if is_classifier(final.estimator):
+        rows = rows[np.argsort(np.ravel(final.data.y)[rows], kind="stable")]
+    tests = [np.sort(rows[n::SCOUTING_FOLDS]) for n in range(min(len(rows), SCOUTING_FOLDS))]
+    return [(np.setdiff1d(rows, test), test) for test in tests]
 
 
 def _priorities(estimator: Any, y: Any, count: int, random: Any) -> Floats:

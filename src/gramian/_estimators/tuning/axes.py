@@ -83,12 +83,10 @@ def _kernel_axes(model: Any, data: Data, fixed: Collection[str]) -> Iterator[Axi
             _calibrate(kernel, part, own_name, points)
         for name, (part, own_name) in knobs.items():
             values = _ladder(_usable(getattr(part, own_name)), WIDTHS.get(own_name, 1))
-            is_width = own_name in WIDTHS and not isinstance(part, Polynomial | Sigmoid)
-            yield (
-                Axis(name, "width", values, WIDTH_STEPS)
-                if is_width
-                else Axis(name, "other", values)
-            )
+            if own_name in WIDTHS and not isinstance(part, Polynomial | Sigmoid):
+                yield Axis(name, "width", values, WIDTH_STEPS)
+            else:
+                yield Axis(name, "other", values)
         matrix = kernel(points)
     # How far apart the rows are in the kernel's space: about 2/3 for a Gaussian.
     contrast = _usable(np.abs(matrix.diagonal().mean() - matrix.mean()) * 1.5)

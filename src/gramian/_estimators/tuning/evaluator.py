@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from gramian._estimators.named_kernels import scales_by_rows
 from gramian._estimators.tuning import spread
 from gramian._estimators.tuning.chains import STRENGTHS, Chain, Trial, Trials, strength_name
 from gramian._estimators.tuning.folds import Data, Fold, Split, last_prefix, last_step
 from gramian._estimators.tuning.resources import Resources
 from gramian._estimators.tuning.scoring import Scoring
-from gramian._estimators.tuning.shared_svm import scales_by_rows
 from gramian._types import Floats
 
 Candidate = dict[str, Any]
@@ -38,6 +38,10 @@ class Evaluation:
     @property
     def is_complete(self) -> bool:
         return None not in self.trials
+
+    @property
+    def converged(self) -> bool:
+        return all(trial and trial.converged for trial in self.trials)
 
 
 @dataclass(frozen=True)
@@ -88,9 +92,8 @@ class Evaluator:
         for head, families in by_head.items():
             for first in range(0, self.fold_count, FOLDS_AT_ONCE):
                 if self.resources.seconds_left():
-                    self._evaluate(
-                        families, self._folds(head, families[0].estimator, first, subset)
-                    )
+                    folds = self._folds(head, families[0].estimator, first, subset)
+                    self._evaluate(families, folds)
         return evaluations
 
     def first_fold(self) -> Fold:
@@ -145,11 +148,16 @@ class Evaluator:
                 for member in itertools.chain(*(family.members for family in families)):
                     member.trials[number] = Trial.failed(error, self.scoring)
         chains, owners = [], []
+        has_heads = any(fold.head is not None for fold in usable.values())
         for family in families:
-            apart = scales_by_rows(last_step(family.estimator))
-            apart |= any(fold.head is not None for fold in usable.values())
-            groups = [[0]] if folds is None else [[n] for n in usable] if apart else [list(usable)]
-            for numbers in filter(None, groups):
+            # Folds share a chain only if they see the same points through the same kernel.
+            if folds is None:
+                groups = [[0]]
+            elif has_heads or scales_by_rows(last_step(family.estimator)):
+                groups = [[number] for number in usable]
+            else:
+                groups = [list(usable)] if usable else []
+            for numbers in groups:
                 own = self.data if folds is None else [usable[number] for number in numbers]
                 how = self.scoring, self.on_train, self.patience
                 chains.append(Chain(family.estimator, family.strengths, own, *how))
@@ -192,9 +200,8 @@ class _Family:
         name = strength_name(last_step(first := configured(base, evaluations[0].params)))
         strength = prefix + name if name else None
         for member in evaluations:
-            groups[
-                _key(member.params, member.params.keys() - {strength}), strength in member.params
-            ].append(member)
+            others = _key(member.params, member.params.keys() - {strength})
+            groups[others, strength in member.params].append(member)
         for members in groups.values():
             params = members[0].params
             estimator = first if members[0] is evaluations[0] else configured(base, params)
@@ -202,9 +209,8 @@ class _Family:
             values = [member.params.get(strength or "", default) for member in members]
             order: Iterable[int] = range(len(values))
             if name and all(isinstance(value, Real) for value in values):
-                order = np.argsort(
-                    STRENGTHS[name] * np.array(values, float), kind="stable"
-                ).tolist()
+                closeness = STRENGTHS[name] * np.array(values, float)
+                order = np.argsort(closeness, kind="stable").tolist()
             head = _key(params, [key for key in params if not f"{key}__".startswith(prefix)])
             yield cls(estimator, [members[at] for at in order], [values[at] for at in order], head)
 

@@ -49,6 +49,11 @@ class Data:
     def __len__(self) -> int:
         return inputs.row_count(self.X)
 
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """For `fit` and for a scorer, which need not take a y."""
+        return (self.X,) if self.y is None else (self.X, self.y)
+
     def take(self, rows: Indices, estimator: Any = None, trained: Indices | None = None) -> "Data":
         """Some rows. If `estimator` takes kernel values, X keeps the columns of the `trained`."""
         X = _safe_indexing(self.X, rows)

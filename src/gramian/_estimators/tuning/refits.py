@@ -41,7 +41,7 @@ class Refitter:
             model.max_time = min(resources.seconds_left(), math.inf if own is None else own)
         if isinstance(model, BaseSVM) and self._given.get("max_iter") == -1:
             model.max_iter = -1 if self._patience == math.inf else int(self._patience * len(data))
-        model.fit(*((data.X,) if data.y is None else (data.X, data.y)), **data.fit_params)
+        model.fit(*data.arguments, **data.fit_params)
         if self._given and hasattr(model, "certificate_") and not model.certificate_.converged:
             resources.workers.check(resources.deadline)
             return False

@@ -64,9 +64,9 @@ def table(
             if side == "test":
                 means = results[f"mean_test_{metric}"]
                 results[f"rank_test_{metric}"] = _ranks(means, rows, reached.sum(axis=1))
-    converged = [all(trial and trial.converged for trial in own.trials) for own in evaluations]
+    converged = np.array([own.converged for own in evaluations])
     errors = np.array([_error(own) for own in evaluations], object)
-    return results | {"n_resources": rows, "converged": np.array(converged), "error": errors}
+    return results | {"n_resources": rows, "converged": converged, "error": errors}
 
 
 def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:

@@ -76,13 +76,12 @@ class Scoring:
 
     def __call__(self, model: Any, data: Data) -> Any:
         """A metric that failed beside others has its traceback in place of a number."""
-        given = (data.X,) if data.y is None else (data.X, data.y)
         if self.is_accuracy and isinstance(model, Answers):
-            return model.score(*given, **data.score_params)
+            return model.score(*data.arguments, **data.score_params)
         try:
-            return self.scorer(model, *given, **data.score_params)
+            return self.scorer(model, *data.arguments, **data.score_params)
         except TypeError as error:
             if "sample_weight" not in data.score_params or "sample_weight" not in str(error):
                 raise
         warnings.warn(f"The scoring {self.scorer} does not support sample_weight.", stacklevel=2)
-        return self.scorer(model, *given)
+        return self.scorer(model, *data.arguments)

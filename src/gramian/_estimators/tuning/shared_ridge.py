@@ -58,14 +58,15 @@ class SharedRidge:
         self, estimator: Any, strengths: Sequence[Any], resources: Resources, patience: float
     ) -> None:
         self._model, self._resources, self._strengths = clone(estimator), resources, strengths
-        for self._model.alpha in strengths:
+        for alpha in strengths:
+            self._model.alpha = alpha
             check_parameters(self._model, **RULES)
         self._model.n_jobs = resources.workers.threads
 
     def folds(self, folds: Sequence[Fold], on_train: bool) -> Iterator[Reply]:
         for number, fold in enumerate(folds):
             rows, scored = len(fold.train), (fold.test, fold.seen)[: 1 + on_train]
-            if not self._fits(rows, MATRICES * rows + sum(map(len, scored))):
+            if not self._has_room(rows, MATRICES * rows + sum(map(len, scored))):
                 raise Unshareable
             if rows > MAX_PROMPT_ROWS or len(self._strengths) < FITS_PER_DECOMPOSITION:
                 raise Unshareable
@@ -82,9 +83,9 @@ class SharedRidge:
     def each_row(self, data: Data, labels_only: bool) -> Iterator[Reply]:
         """A factorisation for each penalty, unless one eigendecomposition is better."""
         problems, rows, spectrum = self._problems(data), len(self._kept), None
-        if not self._fits(rows, rows):
+        if not self._has_room(rows, rows):
             raise Unshareable
-        has_room = self._fits(rows, MATRICES * len(data))
+        has_room = self._has_room(rows, MATRICES * len(data))
         may_wait = rows <= MAX_PROMPT_ROWS or self._resources.deadline == math.inf
         # Leaving out by a factorisation takes as long as two fits.
         pays = has_room and may_wait and 2 * len(problems) > FITS_PER_DECOMPOSITION
@@ -108,7 +109,7 @@ class SharedRidge:
                 values[idle] = self._block(data.take(idle).X) @ coefficients + intercepts
             yield Reply(place, 0, True, self._answers(values))
 
-    def _fits(self, rows: int, columns: int) -> bool:
+    def _has_room(self, rows: int, columns: int) -> bool:
         return 8 * rows * columns <= self._resources.room(self._model)
 
     def _problems(self, data: Data) -> list[Ridge]:
@@ -122,10 +123,8 @@ class SharedRidge:
         if len(self._kept) < 2 or data.fit_params.keys() - {"sample_weight"}:
             raise Unshareable
         columns = target.reshape(len(target), -1).astype(float)[self._kept]
-        return [
-            Ridge(columns, weights[self._kept], model._alphas(len(columns.T)), model.fit_intercept)
-            for model.alpha in self._strengths
-        ]
+        alphas = [model.set_params(alpha=own)._alphas(len(columns.T)) for own in self._strengths]
+        return [Ridge(columns, weights[self._kept], own, model.fit_intercept) for own in alphas]
 
     def _errors_by_factors(self, ridge: Ridge) -> Floats | None:
         gram, errors = self._gram(), np.empty(ridge.targets.shape)

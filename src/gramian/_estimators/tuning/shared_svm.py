@@ -9,7 +9,12 @@ from sklearn.base import clone
 
 from gramian._estimators import inputs
 from gramian._estimators.classifiers import SVC
-from gramian._estimators.named_kernels import is_plain_callable, is_precomputed, svm_kernel
+from gramian._estimators.named_kernels import (
+    is_plain_callable,
+    is_precomputed,
+    scales_by_rows,
+    svm_kernel,
+)
 from gramian._estimators.parameters import check_parameters
 from gramian._estimators.regressors import SVR
 from gramian._estimators.tuning.folds import Data, Fold
@@ -31,13 +36,6 @@ MAX_ROWS = 16_000
 POLISH = 1e-3
 
 
-def scales_by_rows(estimator: Any) -> bool:
-    """Whether the kernel depends on the rows that it is fitted to."""
-    kernel, gamma = getattr(estimator, "kernel", None), getattr(estimator, "gamma", None)
-    is_scaled = isinstance(gamma, str) and gamma == "scale"
-    return is_scaled and isinstance(kernel, str) and kernel not in ("linear", "precomputed")
-
-
 class SharedSVM:
     """Raises `Unshareable` or ValueError for what must be left to ordinary fits."""
 
@@ -54,7 +52,8 @@ class SharedSVM:
     ) -> None:
         """`patience` limits a fit's steps, for each of its rows."""
         self._model, self._resources, self._patience = clone(estimator), resources, patience
-        for self._model.C in strengths:
+        for C in strengths:
+            self._model.C = C
             check_parameters(self._model)
         self._strengths = [float(C) for C in strengths]
         if math.inf in self._strengths:
@@ -127,12 +126,12 @@ class SharedSVM:
             source = kernel._bind(points, points)
         room, exact = resources.room(model), model.precision == "double"
         rows = np.count_nonzero(weights)
+        polishes = rows <= MAX_ROWS_TO_POLISH and self._patience == math.inf
         return Trainer(
             KernelValues.of(source, resources.workers, room, resources.deadline, exact),
             y,
             float(model.epsilon) if self._classes is None else None,
-            model.tol
-            * (POLISH if rows <= MAX_ROWS_TO_POLISH and self._patience == math.inf else 1),
+            model.tol * (POLISH if polishes else 1),
             Limits(int(min(Limits.max_steps, self._patience * rows)), resources.deadline),
         )
 
