@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import KernelCenterer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gramian
@@ -319,3 +319,17 @@ def test_a_fit_parameter_of_unequal_lists_follows_its_rows():
     X, y = curve(12)[0], np.arange(12) % 5
     params = {"tags": [["tag"] * count for count in y]}
     assert_same_scores(Tagged(), {"C": [1]}, X, y, params=params, error_score="raise")
+
+
+def test_earlier_steps_must_hand_a_precomputed_model_its_square_matrix():
+    X, y = curve(30)
+    K, grid = X @ X.T, {"svr__C": [1, 2]}
+    assert_same_scores(make_pipeline(KernelCenterer(), SVR(kernel="precomputed")), grid, K, y)
+    with pytest.raises(ValueError, match="must be a square matrix"):
+        KernelSearchCV(make_pipeline(StandardScaler(), SVR(kernel="precomputed")), grid).fit(K, y)
+
+
+def test_a_model_that_refuses_to_predict_gets_no_score():
+    model = SVC(break_ties=True, decision_function_shape="ovo")
+    with pytest.raises(ValueError, match="break_ties must be False"):
+        KernelSearchCV(model, GRID).fit(*classes(45, 3))

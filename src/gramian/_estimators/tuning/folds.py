@@ -103,6 +103,9 @@ class Fold:
             return cls(replace(data, fit_params=_by_step(estimator, data)[1]), train, test, train)
         head, known = clone(estimator[:-1]), data.take(train, estimator)
         first = head.fit_transform(known.X, known.y, **_by_step(estimator, known)[0])
+        if get_tags(estimator[-1]).input_tags.pairwise:
+            # Otherwise `take` would pass off other columns as those of the training rows.
+            inputs.require_square(first)
         scored = np.concatenate([test, train]) if on_train else test
         second = head.transform(data.take(scored, estimator, train).X)
         rows = np.concatenate([train, scored])

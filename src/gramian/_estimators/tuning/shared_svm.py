@@ -139,6 +139,9 @@ class SharedSVM:
         model, classes = self._model, self._classes
         if classes is None:
             return Answers(model, {"predict": values[:, 0]}, None)
+        if model.break_ties and model.decision_function_shape == "ovo":
+            # Such a model refuses to predict.
+            raise Unshareable
         if len(classes) == 2:
             chosen, scores = (values[:, 0] <= 0).astype(np.int64), -values[:, 0]
         elif model.decision_function_shape == "ovo":
