@@ -1,10 +1,12 @@
 """Two one-thread Dask workers beside one, and the same fit without a cluster."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -32,38 +34,41 @@ def measure(data: Path) -> list[Comparison]:
 
 def compare(name: str, model: Any, data: str, split: Split) -> Comparison:
     local_seconds, local = timed(model, split.X, split.y)
-    seconds, apart = {}, 0.0
+    seconds, objectives = {}, {}
     for workers in (1, 2):
         with on_cluster(split.X, workers) as X:
-            seconds[workers], objective = timed(model, X, split.y)
-        apart = max(apart, abs(objective / local - 1))
+            seconds[workers], objectives[workers] = timed(model, X, split.y)
+    dual, primal = np.abs(np.array(list(objectives.values())) / local - 1).max(axis=0)
     work = f"{name} on {len(split.y):,} rows of {data}, two Dask workers"
-    note = f"primal within {apart:.1e} of the local fit's, which takes {local_seconds:.3g} s"
+    note = (
+        f"dual within {dual:.1e} and primal within {primal:.1e} of the local fit's, "
+        f"which takes {local_seconds:.3g} s"
+    )
     return Comparison(work, "one worker", seconds[2], seconds[1], note=note)
 
 
-def timed(model: Any, X: Any, y: np.ndarray) -> tuple[float, float]:
-    """The seconds of a fit, and its objective."""
+def timed(model: Any, X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """The seconds of a fit, and its dual and primal objectives."""
     start = time.perf_counter()
     certificate = clone(model).fit(X, y).certificate_
     if not certificate.converged:
         raise RuntimeError(f"{model} did not converge: {certificate}")
-    return time.perf_counter() - start, certificate.primal
+    return time.perf_counter() - start, np.array([certificate.dual, certificate.primal])
 
 
 @contextlib.contextmanager
 def on_cluster(X: np.ndarray, workers: int) -> Iterator[da.Array]:
     """X in the memory of worker processes on loopback, which have imported Gramian."""
-    with (
-        LocalCluster(
+    # Dask sets OMP_NUM_THREADS=1 in this process too, which would slow every later measurement.
+    with mock.patch.dict(os.environ):
+        cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster, direct_to_workers=True) as client,
-    ):
+        )
+    with cluster, Client(cluster, direct_to_workers=True) as client:
         client.run(load_gramian)
         parts = [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
         chunks = zip(client.scatter(parts), parts, strict=True)

@@ -1,3 +1,7 @@
+import os
+from unittest import mock
+
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -15,13 +19,20 @@ PRIVATE = {
 
 @pytest.fixture(scope="package")
 def start_cluster():
-    return lambda workers, **options: LocalCluster(n_workers=workers, **PRIVATE, **options)
+    # Dask sets OMP_NUM_THREADS=1 in this process too, which would leave later tests one thread.
+    with mock.patch.dict(os.environ):
+        yield lambda workers, **options: LocalCluster(n_workers=workers, **PRIVATE, **options)
 
 
 @pytest.fixture(scope="module")
 def client(start_cluster):
     """Of two worker processes."""
-    with start_cluster(2) as cluster, Client(cluster) as client:
+    with (
+        # A killed worker that is slow to restart would otherwise be given up for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        start_cluster(2) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
