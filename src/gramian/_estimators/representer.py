@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from gramian._estimators import inputs
+from gramian._estimators.cluster import ScoresOnCluster
 from gramian._estimators.parameters import keep
 from gramian._estimators.representer_fit import BaseRepresenter
 from gramian._types import Floats
@@ -29,7 +30,7 @@ fit_intercept : bool, default=True
     Whether to add a constant that is not penalised.
 n_centers : int, default=None
     A number builds f from so many random rows alone (the Nyström approximation). The fit then
-    takes passes over the rows, which may be memory-mapped, and 16 · n_centers² bytes.
+    takes 16 · n_centers² bytes, and passes over rows that may be memory-mapped or a Dask array.
 degree, gamma, coef0
     Of the named kernels, as in `SVC`.
 tol : float, default=1e-3
@@ -64,7 +65,7 @@ def documented(cls: Class) -> Class:
 
 
 @documented
-class KernelRegressor(RegressorMixin, BaseRepresenter):
+class KernelRegressor(ScoresOnCluster, RegressorMixin, BaseRepresenter):
     """Minimises mean loss + lam·‖f‖², or + regularizer(‖f‖), over all of a kernel's functions.
 
     Parameters
@@ -132,7 +133,7 @@ def _gives_probabilities(estimator: "KernelClassifier") -> bool:
 
 
 @documented
-class KernelClassifier(ClassifierMixin, BaseRepresenter):
+class KernelClassifier(ScoresOnCluster, ClassifierMixin, BaseRepresenter):
     """Minimises mean loss + lam·‖f‖², or + regularizer(‖f‖), on labels of +1 and −1.
 
     With more than two classes, each has its own f, fitted against all the others.

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._estimators import inputs
+from gramian._estimators import cluster, inputs
 from gramian._estimators.named_kernels import (
     NAMED_KERNELS,
     is_plain_callable,
@@ -28,13 +28,14 @@ from gramian._estimators.parameters import (
     one_of,
 )
 from gramian._expansion import Expansion
+from gramian._gram.sources import Rows, local
 from gramian._progress import progress_bar
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.limits import Stop
 from gramian._solvers.nystrom import choose_centres
 from gramian._training.representer import Objective, Representation, train
 from gramian._training.settings import Settings
-from gramian._types import Floats, Indices, Matrix
+from gramian._types import Floats, Indices
 from gramian.kernels import FromFunction, Kernel
 from gramian.losses import _NAMED, _Loss
 
@@ -119,8 +120,8 @@ class BaseRepresenter(BaseEstimator):
         """A column for each output."""
         check_is_fitted(self)
         points = self._points(X, fitting=False)
-        given = points[:, self._support] if self._expansion.kernel is None else points
-        return self._expansion(given, self.n_jobs)
+        given = local(points)[:, self._support] if self._expansion.kernel is None else points
+        return cluster.outputs(self._expansion, given, self.n_jobs)
 
     def _stated_objective(self) -> Objective:
         loss = _NAMED[self.loss]() if isinstance(self.loss, str) else copy.copy(self.loss)
@@ -132,16 +133,21 @@ class BaseRepresenter(BaseEstimator):
             )
         return Objective(loss, float(self.lam), self.regularizer, bool(self.fit_intercept))
 
-    def _points(self, X: Any, *, fitting: bool) -> Matrix:
+    def _points(self, X: Any, *, fitting: bool) -> Rows:
         """The points, or their kernel values."""
         if is_precomputed(self) and hasattr(X, "toarray"):
             raise TypeError("Sparse precomputed kernels are not supported.")
-        points = inputs.checked_points(self, X, fitting=fitting)
+        if fitting and self.n_centers is None and inputs.is_dask(X):
+            raise TypeError(
+                f"{type(self).__name__} needs n_centers to fit a Dask array. Set it, or pass "
+                "X.compute() if that fits on this machine."
+            )
+        points = cluster.checked_rows(self, X, fitting=fitting)
         if fitting and is_precomputed(self):
-            inputs.require_square(points)
+            inputs.require_square(local(points))
         return points
 
-    def _kernel(self, points: Matrix, weights: Floats) -> Kernel | None:
+    def _kernel(self, points: Rows, weights: Floats) -> Kernel | None:
         if is_plain_callable(self):
             return FromFunction(self.kernel)
         return None if is_precomputed(self) else svm_kernel(self, points, weights)

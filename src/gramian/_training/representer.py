@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gramian._gram.cross import StoredCross, StreamedCross
+from gramian._gram.cross import StoredCross
 from gramian._gram.gram import CrossGram, Gram, StoredGram
 from gramian._gram.memory import Memory, machine_memory
+from gramian._gram.sources import Rows, cross_of, local
 from gramian._gram.tiled import telling_sample, tiled_gram
 from gramian._gram.workers import Workers
 from gramian._solvers import regulariser
@@ -61,7 +62,7 @@ class Representation:
 
 
 def train(
-    X: Matrix,
+    X: Rows,
     targets: Floats,
     weights: Floats,
     kernel: Kernel | None,
@@ -76,7 +77,7 @@ def train(
 
     Parameters
     ----------
-    X : finite points, or their kernel matrix if `kernel` is None.
+    X : finite points, or their kernel matrix if `kernel` is None. On a cluster it needs `centres`.
     centres : the rows that f may be built from, if not all.
     guess : an `alpha` to start from.
     start : with centres, the coefficients that go with it.
@@ -91,7 +92,7 @@ def train(
     guesses = (alpha if guess is None else guess)[:, kept]
     with own_threads():
         if centres is None:
-            gram = _gram(X, kernel, kept, workers, settings)
+            gram = _gram(local(X), kernel, kept, workers, settings)
             indefinite = _is_indefinite(kernel, gram)
             fits = _OnAllRows(gram, objective, settings, indefinite).solve(risks, limits, guesses)
             coefficients = alpha
@@ -238,8 +239,8 @@ def _is_indefinite(kernel: Kernel | None, gram: Gram) -> bool:
 
 
 def _cross(
-    X: Matrix, kernel: Kernel | None, centres: Indices, workers: Workers, settings: Settings
+    X: Rows, kernel: Kernel | None, centres: Indices, workers: Workers, settings: Settings
 ) -> CrossGram:
     if kernel is None:
-        return StoredCross(np.asarray(X[:, centres], float), centres, workers)
-    return StreamedCross(kernel, X, centres, workers, settings.precision == "double")
+        return StoredCross(np.asarray(local(X)[:, centres], float), centres, workers)
+    return cross_of(kernel, X, centres, workers, settings.precision == "double")
