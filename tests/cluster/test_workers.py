@@ -4,9 +4,11 @@ import gc
 import os
 import pickle
 import signal
+import threading
 import time
 import tracemalloc
 
+import dask
 import dask.array as da
 import joblib
 import numpy as np
@@ -16,12 +18,23 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
-from gramian import SVC, SVR, KernelRidge, KernelSearchCV, NuSVC, NuSVR, OneClassSVM, kernels
+from gramian import (
+    SVC,
+    SVR,
+    KernelClassifier,
+    KernelRegressor,
+    KernelRidge,
+    KernelSearchCV,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    kernels,
+)
 from gramian._gram.memory import Memory
 from gramian._gram.sharded import gram as sharded
 from gramian._gram.sharded.residents import Residents
 from gramian._gram.sharded.rows import ShardedRows
-from gramian._gram.sources import cross_of, gram_of
+from gramian._gram.sources import cross_of, gathered_gram_of, gram_of
 from gramian._gram.workers import Workers
 from gramian.duality import verify
 
@@ -35,6 +48,10 @@ def assert_same_fit(model, X, on_cluster, y, **params):
     method = "decision_function" if hasattr(model, "decision_function") else "predict"
     np.testing.assert_allclose(*(getattr(m, method)(X[:200]) for m in (remote, local)), atol=5e-3)
     return remote
+
+
+def wait_until(condition):
+    assert any(condition() or time.sleep(0.02) for _ in range(500))
 
 
 def wide_and_sparse(rows):
@@ -63,7 +80,10 @@ def test_every_request_gives_the_values_of_the_whole_matrix(kernel, storage, chu
     X = X if storage == "apart" else wide_and_sparse(120)
     rows, kept = ShardedRows.of(chunked(X)), np.delete(np.arange(120), [3, 70])
     order, few = random.permutation(len(kept))[:100], np.array([90, 2, 41])
-    gram = gram_of(kernel, rows, kept, Workers(1), Memory(None), exact=True).subset(order)
+    gram, gathered = (
+        make(kernel, rows, kept, Workers(1), Memory(None), exact=True).subset(order)
+        for make in (gram_of, gathered_gram_of)
+    )
     K, many, V = kernel(X[kept[order]]), np.arange(5, 60), random.normal(size=(120, 2))
     written, centres = np.empty((3, 100)), np.sort(few)
     gram.write_rows(few, written, np.array([2, 0, 1]), np.inf)
@@ -74,7 +94,7 @@ def test_every_request_gives_the_values_of_the_whole_matrix(kernel, storage, chu
         (gram.product(many, V[many, 0]), K[:, many] @ V[many, 0]),
         (gram.exact_product(few, many, V[many, 0]), K[np.ix_(few, many)] @ V[many, 0]),
         (gram.product_on(many, few, V[few, 0]), K[np.ix_(many, few)] @ V[few, 0]),
-        (gram.multiplier()(V[:100]), K @ V[:100]),
+        (gathered.multiplier()(V[:100]), K @ V[:100]),
         (written[[2, 0, 1]], K[few]),
         (cross.block(order), C[order]),
         (cross.times(V[:3]), C @ V[:3]),
@@ -95,12 +115,14 @@ def test_every_request_gives_the_values_of_the_whole_matrix(kernel, storage, chu
         OneClassSVM(nu=0.05),
         KernelRidge(kernel="rbf", solver="cg", fit_intercept=True),
         KernelRidge(kernel="rbf", n_centers=100, fit_intercept=True),
+        KernelRegressor(loss="huber", n_centers=50),
+        KernelClassifier(n_centers=50),
     ],
     ids=str,
 )
 def test_a_fit_on_the_cluster_is_the_local_fit(model, waves, chunked):
     X, y = waves
-    target = y > 0 if isinstance(model, SVC | NuSVC) else y
+    target = y > 0 if isinstance(model, SVC | NuSVC | KernelClassifier) else y
     weights = np.random.default_rng(0).integers(0, 20, len(y)) / 10
     remote = assert_same_fit(model, X, chunked(X), target, sample_weight=weights)
     assert b"distributed" not in pickle.dumps(remote)
@@ -114,6 +136,9 @@ def test_predictions_on_the_cluster_equal_local_ones(waves, chunked):
     for method in (model.predict, model.decision_function, model.predict_proba):
         np.testing.assert_array_equal(method(chunked(X)), method(X))
     assert model.score(chunked(X), chunked(names)) == model.score(X, names) > 0.8
+    model = KernelClassifier(n_centers=30).fit(chunked(X), chunked(names))
+    np.testing.assert_array_equal(model.predict_proba(chunked(X)), model.predict_proba(X))
+    assert model.score(chunked(X), chunked(names)) == model.score(X, names) > 0.5
     ridge = KernelRidge(kernel="rbf").fit(X, np.column_stack([y, -y]))
     np.testing.assert_array_equal(ridge.predict(chunked(X)), ridge.predict(X))
 
@@ -192,16 +217,48 @@ def test_an_exact_model_too_large_for_this_machine_is_refused(waves, chunked, mo
         KernelRidge(kernel="rbf").fit(chunked(waves[0]), waves[1])
 
 
+def test_an_exact_model_too_large_for_a_worker_is_refused(waves, chunked, monkeypatch):
+    monkeypatch.setattr(Residents, "ask_all", lambda *_: [10**9, 100_000])
+    with pytest.raises(MemoryError, match=r"on every worker.*Set n_centers"):
+        KernelRidge(kernel="rbf").fit(chunked(waves[0]), waves[1])
+
+
+def test_a_model_that_cannot_travel_is_an_error(waves, chunked):
+    X, y, lock = waves[0][:50], waves[1][:50], threading.Lock()
+    model = SVR(kernel=kernels.FromFunction(lambda X, Y: lock and X @ Y.T)).fit(X, y)
+    with pytest.raises(TypeError, match="cannot pickle"):
+        model.predict(chunked(X))
+
+
+def test_an_error_that_cannot_travel_keeps_its_words(waves, chunked):
+    X, y, here = waves[0][:50], waves[1][:50], os.getpid()
+
+    class Awkward(Exception):
+        def __init__(self, what, where):
+            super().__init__(f"{what} {where}")
+
+    def only_here(X, Y):
+        if os.getpid() != here:
+            raise Awkward("no table", "on this worker")
+        return X @ Y.T
+
+    with pytest.raises(RuntimeError, match="Awkward: no table on this worker"):
+        SVR(kernel=kernels.FromFunction(only_here)).fit(chunked(X), y)
+
+
+def test_a_fit_inside_a_task_is_refused(client):
+    with pytest.raises(ValueError, match="inside a Dask task"):
+        client.submit(lambda: SVR().fit(da.ones((4, 2)), np.arange(4.0))).result()
+
+
 def test_a_fit_leaves_nothing_on_the_cluster(waves, chunked, client):
+    exact = KernelRidge(kernel="rbf", solver="cg")
     gc.collect()
     gc.disable()
     try:
-        for model in (SVR(C=0.1, epsilon=1), KernelRidge(solver="cg"), KernelRidge(n_centers=9)):
+        for model in (SVR(C=0.1, epsilon=1), exact, KernelRidge(n_centers=9)):
             model.fit(chunked(waves[0]), waves[1]).predict(chunked(waves[0]))
-        deadline = time.monotonic() + 5
-        while client.who_has() and time.monotonic() < deadline:
-            time.sleep(0.02)
-        assert not client.who_has()
+        wait_until(lambda: not client.who_has())
     finally:
         gc.enable()
 
@@ -234,7 +291,7 @@ def test_a_search_spreads_its_candidates(waves):
 def test_a_killed_worker_costs_time_and_not_the_result(
     model, request_name, waves, chunked, client, monkeypatch
 ):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=300)
     victims, ask, requests = client.run(os.getpid), Residents.ask, []
 
     def ask_after_a_kill(self, method, arguments):
@@ -246,3 +303,16 @@ def test_a_killed_worker_costs_time_and_not_the_result(
     monkeypatch.setattr(Residents, "ask", ask_after_a_kill)
     assert_same_fit(model, waves[0], chunked(waves[0]), waves[1])
     assert len(victims) == 1
+
+
+def test_rows_that_change_when_computed_again_are_an_error(client):
+    client.wait_for_workers(2, timeout=300)
+    others = set(client.who_has())
+    unseeded = dask.delayed(lambda: np.random.default_rng().normal(size=(40, 3)))
+    rows = ShardedRows.of(da.from_delayed(unseeded(), (40, 3), float))
+    rows[np.arange(40)]
+    # The chunk itself must be gone, which leaves two shards and their residents.
+    wait_until(lambda: len({key for key, at in client.who_has().items() if at} - others) == 4)
+    os.kill(client.run(os.getpid).popitem()[1], signal.SIGKILL)
+    with pytest.raises(ConnectionError, match="came out differently"):
+        rows[np.arange(40)]

@@ -10,13 +10,14 @@ from gramian._estimators import inputs
 from gramian._estimators.named_kernels import is_plain_callable, is_precomputed
 from gramian._expansion import Expansion
 from gramian._gram.sharded.rows import ShardedRows
-from gramian._gram.sharded.shard import Shard
+from gramian._gram.sharded.shard import Shard, memory_limit
 from gramian._gram.sources import Rows
 from gramian._solvers.ridge import require_memory
 from gramian._types import Floats, Matrix
 
 # The first rows show the estimator its features, and a kernel in Python whether it is valid.
 FIRST_ROWS = 100
+WAY_OUT = "Set n_centers, which leaves the other rows where they are."
 
 
 def checked_rows(estimator: Any, X: Any, *, fitting: bool) -> Rows:
@@ -55,13 +56,16 @@ def all_as_centres(points: Rows) -> Matrix:
     """The model of an exact ridge fit is built on every row, and lives on this machine."""
     if not isinstance(points, ShardedRows):
         return points
-    require_memory(
-        # The parts and their union are held at once.
-        2 * sum(points.each(_bytes)),
-        f"An exact model, whose centres are all {points.shape[0]:,} rows,",
-        "Set n_centers, which leaves the other rows on the cluster.",
-    )
-    return points[np.arange(points.shape[0])]
+    # The parts and their union are held at once, here and on every worker.
+    needed = 2 * sum(points.each(_bytes))
+    work = f"An exact model, whose centres are all {points.shape[0]:,} rows,"
+    require_memory(needed, work, WAY_OUT)
+    if needed > (limit := min(points.ask(lambda _: memory_limit()))):
+        raise MemoryError(
+            f"{work} needs {needed / 1e9:,.1f} GB on every worker, but one has "
+            f"{limit / 1e9:,.1f} GB. {WAY_OUT}"
+        )
+    return points.gathered
 
 
 def _bytes(points: Matrix) -> int:

@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,17 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._estimators import cluster, inputs
-from gramian._estimators.named_kernels import (
-    NAMED_KERNELS,
-    is_plain_callable,
-    is_precomputed,
-    ridge_kernel,
-)
+from gramian._estimators import cluster, inputs, ridge_matrices
+from gramian._estimators.named_kernels import NAMED_KERNELS, is_precomputed
 from gramian._estimators.parameters import (
     CALLABLE,
     FLAG,
@@ -35,16 +28,12 @@ from gramian._estimators.parameters import (
     one_of,
 )
 from gramian._expansion import Expansion
-from gramian._gram.cross import StoredCross
-from gramian._gram.gram import CrossGram, Gram, StoredGram
-from gramian._gram.memory import Memory
-from gramian._gram.sources import Rows, cross_of, gram_of, local
-from gramian._gram.workers import Workers
+from gramian._gram.sources import Rows, local
 from gramian._progress import Progress, progress_bar
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.limits import Limits
 from gramian._solvers.nystrom import choose_centres, solve_nystrom
-from gramian._solvers.ridge import Ridge, RidgeSolution, require_memory, require_room
+from gramian._solvers.ridge import Ridge, RidgeSolution
 from gramian._solvers.ridge_choice import solve_ridge
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel
@@ -187,7 +176,7 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
             columns = target.reshape(len(target), -1).astype(float)
             weights = inputs.checked_weights(sample_weight, len(target))
             ridge = Ridge(columns, weights, self._alphas(columns.shape[1]), self.fit_intercept)
-            kernel = self._take_up_kernel(points)
+            kernel = ridge_matrices.take_up_kernel(self, points)
             solve = self._solve_exactly if self.n_centers is None else self._solve_on_centres
             centres, rows, solution = solve(kernel, points, ridge, limits)
             coefficients = np.zeros((columns.shape[1], centres.shape[0]))
@@ -207,8 +196,9 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
     def predict(self, X: Any) -> NDArray[np.floating[Any]]:
         """The fitted function at each row, with a column for each target if `y` had columns."""
         check_is_fitted(self)
-        points = cluster.checked_rows(self, X, fitting=False)
-        given = points if self._expansion.kernel else self._matrix(local(points), self.X_fit_)
+        given = points = cluster.checked_rows(self, X, fitting=False)
+        if self._expansion.kernel is None:
+            given = ridge_matrices.given_values(self, local(points), self.X_fit_)
         values = cluster.outputs(self._expansion, given, self.n_jobs)
         if points.dtype == self.dual_coef_.dtype == np.float32:
             values = values.astype(np.float32)
@@ -227,17 +217,6 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
         outputs, dtype = (0 if flat else slice(None)), (np.float32 if single else np.float64)
         self.dual_coef_ = expansion.coefficients[outputs].T.astype(dtype)
         self.intercept_ = expansion.intercepts.astype(dtype)[outputs]
-
-    def _take_up_kernel(self, points: Rows) -> Kernel | None:
-        """None where the user gives its values, which `_matrix` then reads."""
-        self.__dict__.pop("_fit_function", None)
-        if is_plain_callable(self):
-            self._fit_function = partial(self.kernel, **(self.kernel_params or {}))
-        elif is_precomputed(self):
-            inputs.require_square(local(points))
-        else:
-            return ridge_kernel(self, points.shape[1])
-        return None
 
     def _checked_target(self, y: Any, rows: int) -> NDArray[Any]:
         inputs.require_target(self, y)
@@ -270,7 +249,7 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
         """The model's centres, the places among them that the solution is for, and the solution."""
         kept, centres = np.flatnonzero(ridge.weights), cluster.all_as_centres(points)
         solution = solve_ridge(
-            self._gram(kernel, points, kept, exact=self.precision == "double"),
+            ridge_matrices.gram(self, kernel, points, kept, exact=self.precision == "double"),
             replace(ridge, targets=ridge.targets[kept], weights=ridge.weights[kept]),
             self.tol,
             indefinite=kernel is not None and kernel._is_indefinite(),
@@ -289,7 +268,7 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
         rows = choose_centres(ridge.weights, self.n_centers, random := self._random())
         places = rows if is_precomputed(self) else np.arange(len(rows))
         guess, seed = self._guess(places, len(ridge.alphas)), random.randint(2**31 - 1)
-        cross = self._cross(kernel, points, rows)
+        cross = ridge_matrices.cross(self, kernel, points, rows)
         solution = solve_nystrom(cross, ridge, self.tol, limits=limits, guess=guess, seed=seed)
         return local(points) if is_precomputed(self) else points[rows], places, solution
 
@@ -303,35 +282,3 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
         last = self._expansion.coefficients.T
         padded = np.pad(last, ((0, max(0, places[-1] + 1 - len(last))), (0, 0)))
         return padded[places] if last.shape[1] == targets else None
-
-    def _gram(self, kernel: Kernel | None, points: Rows, kept: Indices, exact: bool = True) -> Gram:
-        workers = Workers(self.n_jobs)
-        if kernel is not None:
-            return gram_of(kernel, points, kept, workers, Memory(None), exact)
-        require_room(len(kept))
-        points = local(points)
-        if is_precomputed(self):
-            return StoredGram(self._matrix(points, points), workers, kept)
-        points = points if len(kept) == points.shape[0] else points[kept]
-        return StoredGram(self._matrix(points, points), workers)
-
-    def _cross(self, kernel: Kernel | None, points: Rows, rows: Indices) -> CrossGram:
-        workers = Workers(self.n_jobs)
-        if kernel is not None:
-            return cross_of(kernel, points, rows, workers, self.precision == "double")
-        points = local(points)
-        require_memory(
-            8 * points.shape[0] * len(rows),
-            f"Holding the kernel's values for {points.shape[0]:,} rows and {len(rows):,} centres",
-            "With a named kernel or a kernel object they are never held.",
-        )
-        given = points[:, rows] if is_precomputed(self) else points
-        return StoredCross(self._matrix(given, points[rows]), rows, workers)
-
-    def _matrix(self, left: Matrix, right: Matrix) -> Floats:
-        """The kernel values that the user gives, directly or through a function of two rows."""
-        if self._fit_function is None:
-            return np.asarray(left if isinstance(left, np.ndarray) else left.toarray(), float)
-        others = None if left is right else right.astype(float)
-        values = pairwise_kernels(left.astype(float), others, metric=self._fit_function)
-        return inputs.checked_block(values, (left.shape[0], right.shape[0]))

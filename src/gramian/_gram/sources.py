@@ -8,11 +8,12 @@ from gramian._gram.gram import CrossGram, Gram
 from gramian._gram.memory import Memory
 from gramian._gram.sharded.cross import ShardedCross
 from gramian._gram.sharded.gram import ShardedGram
+from gramian._gram.sharded.passes import GatheredGram
 from gramian._gram.sharded.rows import ShardedRows
 from gramian._gram.tiled import tiled_gram
 from gramian._gram.workers import Workers
 from gramian._types import Indices, Matrix
-from gramian.kernels import Kernel
+from gramian.kernels import Kernel, Linear
 
 Rows: TypeAlias = "Matrix | ShardedRows"
 
@@ -25,6 +26,18 @@ def gram_of(
         return ShardedGram(kernel, X, kept, workers, memory, exact)
     points = X if len(kept) == X.shape[0] else X[kept]
     return tiled_gram(kernel._bind(points, points), workers, memory, exact)
+
+
+def gathered_gram_of(
+    kernel: Kernel, X: Rows, kept: Indices, workers: Workers, memory: Memory, exact: bool
+) -> Gram:
+    """As `gram_of`, where all rows come to this machine. A cluster shares the passes over K."""
+    if not isinstance(X, ShardedRows):
+        return gram_of(kernel, X, kept, workers, memory, exact)
+    if type(kernel) is Linear:
+        # Its pass reads X twice, and computes no kernel values.
+        return gram_of(kernel, X.gathered, kept, workers, memory, exact)
+    return GatheredGram(kernel, X, kept, workers, memory, exact)
 
 
 def cross_of(kernel: Kernel, X: Rows, centres: Indices, workers: Workers, exact: bool) -> CrossGram:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gramian._estimators import inputs
 from gramian._estimators.named_kernels import is_precomputed
+from gramian._estimators.ridge_matrices import given_values
 from gramian._solvers.ridge import Ridge
 from gramian._types import Floats
 from gramian.duality._audit import NEARLY, ROUNDING, Audit, Objectives, require_rows
@@ -41,7 +42,9 @@ def audit_ridge(model: Any, X: Any, y: Any, sample_weight: Any) -> Audit:
     products = Products.of(expansion.kernel, points, model.n_jobs)
     if model._fit_function is not None:
         products = Products(
-            lambda rows, columns: model._matrix(points[rows], points[columns]), count, n_jobs=1
+            lambda rows, columns: given_values(model, points[rows], points[columns]),
+            count,
+            n_jobs=1,
         )
 
     fitted = products(centres, coefficients)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gramian._estimators import inputs
+from gramian._estimators import inputs, ridge_matrices
 from gramian._estimators.named_kernels import is_precomputed
 from gramian._estimators.parameters import check_parameters
 from gramian._estimators.ridge import RULES, KernelRidge
@@ -116,7 +116,7 @@ class SharedRidge:
         """Take up these training rows. Each penalty has a problem, on those with weight."""
         model = self._model
         self._points = inputs.checked_points(model, data.X, fitting=True)
-        self._kernel = model._take_up_kernel(self._points)
+        self._kernel = ridge_matrices.take_up_kernel(model, self._points)
         target = model._checked_target(data.y, len(data))
         weights = inputs.checked_weights(data.fit_params.get("sample_weight"), len(data))
         self._kept, self._shape = np.flatnonzero(weights), target.shape[1:]
@@ -139,8 +139,7 @@ class SharedRidge:
         return solution.coefficients, solution.intercepts
 
     def _gram(self) -> Gram:
-        gram: Gram = self._model._gram(self._kernel, self._points, self._kept)
-        return gram
+        return ridge_matrices.gram(self._model, self._kernel, self._points, self._kept)
 
     def _spectrum(self, ridge: Ridge) -> RidgeSpectrum:
         workers = self._resources.workers

@@ -14,6 +14,10 @@ NO_CLIENT = (
     "A Dask array needs an active distributed.Client, from `pip install 'gramian[dask]'`. Start "
     "one, or pass X.compute() to work on this machine."
 )
+CANNOT_WAIT = (
+    "A Dask array cannot be used inside a Dask task or a client's event loop, where waiting for "
+    "the workers would block them. Call this from the main program, or pass X.compute()."
+)
 NO_SCHEDULER = "The Dask scheduler is lost. Connect a new Client to a running one, and start again."
 NO_WORKERS = "The Dask cluster has had no workers for {:g} s. Start some with `dask worker`."
 NO_DATA = (
@@ -31,6 +35,8 @@ class Cluster:
             self.client: Any = distributed.get_client()
         except (ImportError, ValueError):
             raise ValueError(NO_CLIENT) from None
+        if _is_in_a_task() or self.client.asynchronous:
+            raise ValueError(CANNOT_WAIT)
         timeout = dask.config.get("distributed.comm.timeouts.connect")
         #: The seconds for which the scheduler may be silent, or have no workers.
         self._patience: float = dask.utils.parse_timedelta(timeout)
@@ -50,6 +56,11 @@ class Cluster:
         return self.client.submit(
             task, *arguments, workers=[home], allow_other_workers=True, pure=False, **options
         )
+
+    def discard(self, future: Any) -> None:
+        """Free a result, whoever still refers to it. Any thread may call this, at any time."""
+        if self.client.status == "running":
+            self.client.loop.add_callback(self.client.cancel, [future])
 
     def ask_scheduler(self, question: Callable[[], Awaitable[Result]]) -> Result:
         answer = self._start(question)
@@ -90,3 +101,13 @@ class Cluster:
     def _require_scheduler(self) -> None:
         if self.client.status != "running":
             raise ConnectionError(NO_SCHEDULER)
+
+
+def _is_in_a_task() -> bool:
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True

@@ -14,9 +14,8 @@ from typing import Self
 
 import numpy as np
 
-from gramian._gram.gram import Gram, Multiplier
+from gramian._gram.gram import Gram
 from gramian._gram.memory import Memory
-from gramian._gram.sharded.passes import shared_multiplier
 from gramian._gram.sharded.rows import ShardedRows, Spread
 from gramian._gram.sharded.shard import Effort, Shard, stacked
 from gramian._gram.tiled import (
@@ -106,17 +105,6 @@ class ShardedGram(Gram):
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
         return self.exact().product_on(rows, columns, weights, deadline)
-
-    def multiplier(self, room: float = 0) -> Multiplier:
-        return shared_multiplier(self._kernel, self._rows, self._ids, self.is_exact, room)
-
-    def write_rows(self, rows: Indices, out: Values, slots: Indices, deadline: float) -> None:
-        for part, visitors in self._visitors(rows):
-            requests = self._spread.requests(visitors, self._effort(deadline))
-            answers = self._shards.ask(Shard.values, requests)
-            for places, values in zip(self._spread.places.values(), answers, strict=True):
-                lines = slots[part] if isinstance(places, slice) else slots[part, None]
-                out[lines, places] = values
 
     def subset(self, rows: Indices) -> Gram:
         if not 0 < len(rows) <= MOST_VISITORS:

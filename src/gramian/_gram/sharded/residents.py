@@ -2,8 +2,12 @@
 
 They are Dask actors. A call to one passes by the scheduler's queues, which would cost each round of
 a solver ten times as much. Nothing but its recipe may shape a resident's answers.
+
+Requests and replies travel as bytes, because a call that Dask fails to pickle or to unpickle is
+never answered.
 """
 
+import pickle
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -39,22 +43,20 @@ class Residents:
 
     def ask(self, method: Callable[..., Any], requests: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         """`method(resident, *arguments)` for the resident of each number, all at the same time."""
-        calls = [self._call(number, method, request) for number, request in requests.items()]
+        calls = [self._call(at, _pickled((method, request))) for at, request in requests.items()]
         return [answer() for answer in calls]
 
     def ask_all(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
         return self.ask(method, dict.fromkeys(range(len(self._recipes)), arguments))
 
-    def _call(
-        self, number: int, method: Callable[..., Any], request: tuple[Any, ...], losses: int = 0
-    ) -> Callable[[], Any]:
+    def _call(self, number: int, request: bytes, losses: int = 0) -> Callable[[], Any]:
         """Send a request, and return a function that waits for its answer."""
         lodging = self._lodgings[number]
-        reply = lodging.send(method, request)
+        reply = lodging.send(request)
 
         def answer() -> Any:
             try:
-                value, error = self._cluster.wait(reply, lodging.require_worker)
+                value, error = pickle.loads(self._cluster.wait(reply, lodging.require_worker))
             except _Lost as loss:
                 self._cluster.threads()
                 if losses + 1 == MOST_LOSSES:
@@ -62,10 +64,14 @@ class Residents:
                 with self._lock:
                     if self._lodgings[number] is lodging:
                         self._lodgings[number] = _Lodging(self._cluster, self._recipes[number])
-                return self._call(number, method, request, losses + 1)()
-            if error is not None:
+                return self._call(number, request, losses + 1)()
+            if error is None:
+                return value
+            try:
                 raise error
-            return value
+            finally:
+                # Its traceback holds this frame, and the cycle would keep the workers' memory.
+                del error
 
         return answer
 
@@ -82,15 +88,17 @@ class _Lodging:
         self._future = cluster.submit(
             _Host, recipe.build, *recipe.arguments, home=recipe.home, actor=True
         )
+        # Dask leaves a reference cycle around each call, which would keep the worker's memory.
+        weakref.finalize(self, cluster.discard, self._future)
         self._actor: Any = None
         self._addresses: list[str] = []
 
-    def send(self, method: Callable[..., Any], request: tuple[Any, ...]) -> Callable[[], Any]:
+    def send(self, request: bytes) -> Callable[[], Any]:
         """A function that gives the reply to await. A loss shows only then."""
         try:
             if self._actor is None:
                 self._settle()
-            return partial(_awaited, self._actor.call(method, *request))
+            return partial(_awaited, self._actor.call(request))
         except RuntimeError:
             # This is how Dask says that an actor's worker is gone.
             return partial(_awaited, None)
@@ -102,8 +110,6 @@ class _Lodging:
     def _settle(self) -> None:
         cluster, future = self._cluster, self._future
         actor = cluster.wait(future.result)
-        # Dask leaves a reference cycle around each call, which would keep the worker's memory.
-        weakref.finalize(self, actor._future.release)
         holders = cluster.ask_scheduler(lambda: cluster.client.who_has([future]))
         self._addresses, self._actor = holders[future.key], actor
 
@@ -124,10 +130,28 @@ class _Host:
         self._build = partial(build, *arguments)
         self._resident = None
 
-    def call(self, method: Callable[..., Any], *request: Any) -> tuple[Any, Exception | None]:
+    def call(self, request: bytes) -> bytes:
+        """From a method with its arguments, to a value with an error."""
         try:
+            method, arguments = pickle.loads(request)
             with np.errstate(all="ignore"):
                 self._resident = self._resident or self._build()
-                return method(self._resident, *request), None
+                return _pickled((method(self._resident, *arguments), None))
         except Exception as error:
-            return None, error
+            return _pickled((None, _portable(error)))
+
+
+def _pickled(message: Any) -> bytes:
+    import cloudpickle
+
+    pickled: bytes = cloudpickle.dumps(message)
+    return pickled
+
+
+def _portable(error: Exception) -> Exception:
+    """The error, or its words if it does not survive pickling."""
+    try:
+        pickle.loads(_pickled(error))
+    except Exception:
+        return RuntimeError(f"A Dask worker raised {type(error).__name__}: {error}")
+    return error

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,11 @@ from gramian._gram.sharded.residents import Recipe, Residents
 from gramian._gram.sharded.shard import Own, Shard, stacked
 from gramian._types import Indices, Matrix
 from gramian.kernels import Kernel
+
+CHANGED = (
+    "A lost part of X was computed again, and came out differently. Build X so that it repeats: "
+    "from files that stay as they are, with fixed seeds and a fixed order of rows."
+)
 
 
 class Spread:
@@ -85,13 +91,18 @@ class ShardedRows:
             cluster.submit(stacked, list(pieces(*span)), home=home)
             for home, span in zip(homes, itertools.pairwise(edges.tolist()), strict=True)
         ]
-        return cls(cluster, shape, X.dtype, homes, edges, parts)
+        return cls(cluster, shape, X.dtype, homes, edges, parts)._sealed()
 
     def __getitem__(self, rows: Indices) -> Matrix:
         ids, places = np.unique(rows, return_inverse=True)
         requests = self.spread(ids).requests() or {0: (ids,)}
         points = stacked(self._residents.ask(Shard.take, requests))
         return points if np.array_equal(ids, rows) else points[places]
+
+    @cached_property
+    def gathered(self) -> Matrix:
+        """All the rows, on this machine."""
+        return self[np.arange(self.shape[0])]
 
     def gathered_on_a_worker(self, ids: Indices) -> Any:
         """The future of these rows, which rise. Unlike a message, it survives its worker."""
@@ -132,9 +143,32 @@ class ShardedRows:
         ]
         return Residents(self.cluster, recipes)
 
+    def _sealed(self) -> Self:
+        """Parts that refuse to be computed again with other values, which would mix two Xs."""
+        cluster, pairs = self.cluster, list(zip(self.parts, self.homes, strict=True))
+        futures = [cluster.submit(_checksum, part, home=home) for part, home in pairs]
+        checksums = cluster.wait(lambda: cluster.client.gather(futures))
+        parts = [
+            cluster.submit(_unchanged, part, checksum, home=home)
+            for (part, home), checksum in zip(pairs, checksums, strict=True)
+        ]
+        return replace(self, parts=parts)
+
     @cached_property
     def _residents(self) -> Residents:
         return self.residents(None)
+
+
+def _checksum(points: Matrix) -> list[int]:
+    if isinstance(points, np.ndarray):
+        return [zlib.crc32(points.ravel(order="K").data)]
+    return [zlib.crc32(part.ravel().data) for part in (points.data, points.indices, points.indptr)]
+
+
+def _unchanged(points: Matrix, checksum: list[int]) -> Matrix:
+    if _checksum(points) != checksum:
+        raise ConnectionError(CHANGED)
+    return points
 
 
 def _piece(chunks: list[Any], start: int, stop: int) -> Matrix:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gramian._gram.memory import machine_memory
 from gramian._gram.workers import Workers
 from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Matrix, Values
@@ -114,6 +115,13 @@ class Shard:
         work = len(rows) * len(columns) * self._program.cost
         self.workers.share(add, len(rows), work, effort.deadline)
         return sums[:, 0]
+
+
+def memory_limit() -> int:
+    """The bytes that this worker may use."""
+    from distributed import get_worker
+
+    return int(get_worker().memory_manager.memory_limit or machine_memory())
 
 
 def _reversed(tiles: Tiles) -> Tiles:
