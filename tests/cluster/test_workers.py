@@ -205,6 +205,7 @@ def test_bad_input_is_named(waves, chunked):
         (lambda: SVR().fit(chunked(X[:300]), y), "X has 300 rows, but y has 400"),
         (lambda: SVR().fit(da.ones((0, 3)), []), "needs a row"),
         (lambda: SVR().fit(chunked(y), y), "two dimensions"),
+        (lambda: SVR().fit(chunked(X).map_blocks(np.ravel, meta=X[:0]), y), "A chunk of X"),
         (lambda: KernelRidge(kernel="chi2").fit(-da.ones((4, 2)), y[:4]), "non-negative"),
     ]:
         with pytest.raises(ValueError, match=message):

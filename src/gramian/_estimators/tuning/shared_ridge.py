@@ -155,8 +155,10 @@ class SharedRidge:
         """K between these rows and the training rows that have weight, in memory of its own."""
         if is_precomputed(self._model):
             block = points[:, self._kept]
+        elif self._kernel is None:
+            block = ridge_matrices.given_values(self._model, points, self._points[self._kept])
         else:
-            block = (self._kernel or self._model._matrix)(points, self._points[self._kept])
+            block = self._kernel(points, self._points[self._kept])
         return np.ascontiguousarray(inputs.checked_block(block, (points.shape[0], len(self._kept))))
 
     def _answers(self, values: Floats) -> Answers:

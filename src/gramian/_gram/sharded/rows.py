@@ -71,7 +71,7 @@ class ShardedRows:
         cluster = Cluster()
         threads, client, grid = cluster.threads(), cluster.client, X.to_delayed()
         chunks = client.compute(grid.ravel().tolist())
-        sizes = client.map(operator.attrgetter("shape"), chunks, key="gramian-shape", pure=False)
+        sizes = client.map(_shape, chunks, pure=False)
         shapes = np.reshape(cluster.wait(lambda: client.gather(sizes)), (*grid.shape, 2))
         starts = np.r_[0, np.cumsum(shapes[:, 0, 0])]
         shape = int(starts[-1]), int(shapes[0, :, 1].sum())
@@ -157,6 +157,12 @@ class ShardedRows:
     @cached_property
     def _residents(self) -> Residents:
         return self.residents(None)
+
+
+def _shape(chunk: Any) -> tuple[int, ...]:
+    if len(shape := np.shape(chunk)) != 2:
+        raise ValueError(f"A chunk of X has shape {shape}, but it needs two dimensions.")
+    return tuple(shape)
 
 
 def _checksum(points: Matrix) -> list[int]:
