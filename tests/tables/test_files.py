@@ -262,3 +262,12 @@ def test_a_number_in_a_workbook_never_gains_a_thousands_mark(read):
 
 def test_text_that_starts_like_parquet_is_text(read):
     assert read("PAR1\tPAR2\n1\t5\n2\t3\n").names == ("PAR1", "PAR2")
+
+
+@pytest.mark.parametrize("rows", [1, 20_000])
+@pytest.mark.parametrize(
+    "damage", ["2,x\0y\n", "2,é\0\n", "\0" * 512], ids=["one", "accent", "padding"]
+)
+def test_a_stray_zero_byte_does_not_make_the_text_utf16(read, rows, damage):
+    with pytest.raises(ValueError, match=f"has a zero byte in line {rows + 2},"):
+        read("n,city\n" + "1,Oslo\n" * rows + damage, "city")

@@ -12,6 +12,8 @@ from gramian._formats.chunks import CHUNK_BYTES, as_file
 # is among these alone, and Windows-1252, which takes nearly any bytes, comes last.
 NARROW, WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be"]
 WIDE_SAMPLE_BYTES = 1024
+# UTF-16 has a byte order mark, or a zero byte by the end of its first line. A later one is damage.
+WIDE_START = re.compile(rb"(\xff\xfe|\xfe\xff)[^\0]*\0|[^\0\r\n]*[\r\n]?\0")
 # What becomes of UTF-8's accents when they are read as Windows-1252.
 GARBLED = re.compile("Ã".encode() + rb"\xc2[\xa1-\xbf]")
 
@@ -20,8 +22,9 @@ def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """The encoding is chosen where the text first leaves ASCII, however late that is."""
     file, decoder, line = as_file(chunks), None, 1
     while chunk := _read_whole_characters(file):
-        if decoder is None and not (chunk.isascii() and b"\0" not in chunk):
-            encoding = codecs.lookup(_encoding(chunk, name)).name
+        wide = line == 1 and bool(WIDE_START.match(chunk))
+        if decoder is None and (wide or not chunk.isascii()):
+            encoding = codecs.lookup(_encoding(chunk, name, wide=wide)).name
             decoder = codecs.getincrementaldecoder(encoding)()
         if decoder:
             try:
@@ -38,8 +41,9 @@ def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
                     f"{name}, line {line} is in UTF-8, but other lines are in Windows-1252. "
                     "Save the file as UTF-8."
                 )
-        if b"\0" in chunk:
-            raise _not_text(name)
+        if (zero := chunk.find(0)) >= 0:
+            line += chunk.count(b"\n", 0, zero)
+            raise _not_text(f"{name} has a zero byte in line {line}, so it")
         line += chunk.count(b"\n")
         yield chunk
 
@@ -58,16 +62,18 @@ def _read_whole_characters(file: io.BufferedReader) -> bytes:
     return chunk
 
 
-def _encoding(sample: bytes, name: str) -> str:
+def _encoding(sample: bytes, name: str, *, wide: bool) -> str:
     from charset_normalizer import from_bytes
 
-    allowed = NARROW
-    if (zero := sample.find(0)) >= 0:
-        # Only UTF-16 has zero bytes, and a pair of bytes with a zero ends a character.
-        last = sample.rindex(0, 0, zero + WIDE_SAMPLE_BYTES)
-        sample, allowed = sample[: last - last % 2 + 2], WIDE
+    if wide:
+        # A pair of bytes with a zero ends a character, and is never half of one.
+        last = sample.rindex(0, 0, sample.index(0) + WIDE_SAMPLE_BYTES)
+        sample = sample[: last - last % 2 + 2]
     matches = from_bytes(
-        sample, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False
+        sample,
+        cp_isolation=WIDE if wide else NARROW,
+        threshold=math.inf,
+        preemptive_behaviour=False,
     )
     if not matches:
         raise _not_text(name)
