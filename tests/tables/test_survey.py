@@ -29,6 +29,7 @@ def remark(table_of):
         (np.sort(NOISE), "number", ""),
         (repeated("Yes", "no", "NO"), "boolean", ""),
         (repeated("f", "n", "y"), "category", "'f', 'n', 'y'"),
+        (repeated("9.99", "19.99", "$29.99"), "number", "in $"),
         (repeated("72kg", "80.5 kg"), "number", "in kg"),
         (repeated("1st", "2nd"), "category", "'1st', '2nd'"),
         (repeated("M", "F", "f "), "category", "'F', 'M'"),

@@ -71,8 +71,9 @@ def _is_date(cell: str) -> bool:
 
 
 def _unit(cells: list[str]) -> str:
-    [(unit, _)] = Counter(map(notation.unit, cells)).most_common(1)
-    return unit
+    """The commonest unit. A currency counts even if most cells leave it out."""
+    units = [unit for unit, _ in Counter(map(notation.unit, cells)).most_common()]
+    return units[0] or next((unit for unit in units if unit in notation.CURRENCIES), "")
 
 
 def _are_faults(found: Figures, different_words: int, unit: str) -> bool:

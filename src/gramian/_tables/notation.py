@@ -55,6 +55,7 @@ _PLAIN = {
     POINT: str.maketrans("", "", COMMA + _SPACES),
     COMMA: str.maketrans(COMMA, POINT, POINT + _SPACES),
 }
+CURRENCIES = frozenset("$€£¥₹")
 _RAISED = re.compile("[¹²³⁰-₉①-⓿]")
 _SIGNED = re.compile(r"\((.*)\)|[-−–] ?(.*)|(.*)-")
 # Any other word needs its space: 4O is a slip, and 1st and 10B are names.
