@@ -146,6 +146,11 @@ def test_only_fitted_models_are_saved(path):
         save([1], path)
 
 
+def test_a_path_before_the_model_is_told_the_order(path):
+    with pytest.raises(TypeError, match=r"save\(model, path\)"):
+        save(path, SVC().fit([[0], [1]], [0, 1]))
+
+
 def parse(path):
     content = path.read_bytes()
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])

@@ -56,6 +56,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(path).predict([[0.9]]).tolist()
     ['yes']
     """
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("save takes the model first, and then the path: save(model, path).")
     if not _is_model(model):
         raise unsavable(model, "model")
     write_model(path, model, RECORDS)
