@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gramian._gram.gram import StoredGram
+from gramian import SVC
 from gramian._gram.memory import Memory
 from gramian._gram.tiled import tiled_gram
 from gramian._gram.workers import Workers
@@ -92,3 +93,17 @@ def test_float32_errors_that_are_confined_to_a_few_heavy_rows_are_found(seed):
     state.move(everything, np.where(heavy, 1e4, 0.1), gram)
     errors = state.score - scores(np.exp(-np.square(X - X.T)), qp, state.beta)
     assert 1e-4 < np.abs(errors).max() <= sampled_error(gram, state, everything, 0, np.inf)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bounds_make_room_for_the_common_error_of_repeated_rows(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 2, (4000, 3 + seed % 2)).astype(float)
+    y = np.sign(X.sum(axis=1) + rng.normal(size=len(X)) - 1.7)
+    model = SVC(C=5, gamma=0.5).fit(X, y)
+    beta, rows = model.dual_coef_[0], model.support_
+    distinct, owner = np.unique(X[rows], axis=0, return_inverse=True)
+    merged = np.bincount(owner, beta)
+    K = np.exp(-0.5 * np.square(distinct[:, None] - distinct).sum(axis=2))
+    dual = beta @ y[rows] - merged @ K @ merged / 2
+    assert dual * (1 - 1e-5) <= model.certificate_.dual <= dual * (1 + 1e-12)

@@ -12,6 +12,8 @@ from gramian._types import Floats, Mask
 BOUND_SLACK = 1e-12
 # A kernel's constants are rounded too, which tilts all float32 values alike by up to this share.
 FLOAT32_BIAS = 2 * float(np.finfo(np.float32).eps)
+# Most of the scores' errors cancel. But rows that are alike err alike, by about this share.
+COMMON_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ def assess(qp: QP, beta: Floats, score: Floats, doubt: Floats | float = 0.0) -> 
 
 
 def blur(qp: QP, beta: Floats, doubt: Floats | float) -> Floats:
-    """What independent errors of up to `doubt` in the scores may do to each objective."""
-    return np.sqrt(qp.sum_by_problem(np.square(beta * doubt))) / 2
+    """What errors of up to `doubt` in the scores may do to each objective."""
+    effects = np.abs(beta * doubt) / 2
+    return np.sqrt(qp.sum_by_problem(effects**2)) + COMMON_SHARE * qp.sum_by_problem(effects)
 
 
 def violations(qp: QP, beta: Floats, score: Floats) -> Floats:

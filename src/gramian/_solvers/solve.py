@@ -32,7 +32,7 @@ LOCAL_SAFETY, NEGLIGIBLE = 6, 0.005
 MAX_FLOAT32_PASSES = 4
 MAX_FLOAT32_ERROR = 300
 # The share of the objective that may stay in doubt. The certificate's bounds make room for it.
-MAX_BLUR = 2e-6
+MAX_BLUR = 8e-6
 # float64 scores drift too. They are computed afresh where rounding is above this share of `tol`.
 DRIFT_SHARE = 0.01
 
