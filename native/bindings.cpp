@@ -28,7 +28,7 @@ using Doubles = Array<const double>;
 using Program = std::vector<std::tuple<int, int, int, int, int, double, double>>;
 template <class T>
 using Tables = std::vector<
-    std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index, double>>;
+    std::tuple<Array<const T>, Array<const int32_t>, Indices, Array<const T>, Index, double, bool>>;
 
 template <class T>
 using Given = std::vector<Array2<const T>>;
@@ -56,13 +56,13 @@ template <class T>
 std::pair<std::vector<Table<T>>, Span> checked(const Tables<T>& tables, const Indices& ids) {
   const size_t points = tables.empty() ? SIZE_MAX : std::get<3>(tables[0]).size();
   std::vector<Table<T>> result;
-  for (const auto& [values, features, starts, norms, width, unit] : tables) {
+  for (const auto& [values, features, starts, norms, width, unit, indicators] : tables) {
     const bool sparse = starts.size() > 0;
     require(norms.size() == points && (!sparse || starts.size() == points + 1) &&
                 values.size() == (sparse ? features.size() : points * width),
             "a table's arrays disagree in size");
     result.push_back({values.data(), features.data(), sparse ? starts.data() : nullptr,
-                      norms.data(), Index(points), width, unit});
+                      norms.data(), Index(points), width, unit, indicators});
   }
   return {result, checked(ids, points)};
 }
@@ -339,5 +339,6 @@ GRAMIAN_DEFINE_MODULE(GRAMIAN_MODULE) {
   });
   module.def("supported", supported);
   module.attr("FAST_BYTES") = has_fast_bytes();
+  module.attr("FEATURES_PER_WORD") = kFeaturesPerWord;
   module.attr("LANES") = kLanes<float>;
 }

@@ -1,7 +1,7 @@
 // Exact dot products of points whose features are bytes times one unit, such as pixels or counts.
 //
-// A table holds each feature minus 128, four to a word, and a word takes the place of a feature in
-// the dense loops. With VNNI, one instruction then does the work of four.
+// A table holds several features to a word, and a word takes the place of a feature in the dense
+// loops. With VNNI one instruction then does the work of four, and with AVX2 that of two.
 #pragma once
 
 #include "geometry.hpp"
@@ -9,6 +9,24 @@
 namespace gramian {
 
 struct ByteProduct {};
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+
+// Each feature takes 16 bits, since AVX2's products of bytes can overflow.
+constexpr int kFeaturesPerWord = 2;
+constexpr int32_t kWordOfZeros = 0;
+
+inline bool has_fast_bytes() { return true; }
+
+inline Vec<int32_t> plus(ByteProduct, Vec<int32_t> sums, int32_t x, Vec<int32_t> z) {
+  return sums + Vec<int32_t>(_mm256_madd_epi16(__m256i(splat(x)), __m256i(z)));
+}
+
+#else
+
+// Each byte is a feature minus 128.
+constexpr int kFeaturesPerWord = 4;
+constexpr int32_t kWordOfZeros = int32_t(0x80808080);
 
 inline bool has_fast_bytes() {
 #if defined(__AVX512F__)
@@ -20,7 +38,7 @@ inline bool has_fast_bytes() {
 
 // Adds the products of x's four signed bytes with the four features in each word of z.
 inline Vec<int32_t> plus(ByteProduct, Vec<int32_t> sums, int32_t x, Vec<int32_t> z) {
-  z ^= int32_t(0x80808080);
+  z ^= kWordOfZeros;
 #if defined(__AVX512F__)
   // An intrinsic would make the whole module need VNNI, which early AVX-512 lacks.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(z), "v"(splat(x)));
@@ -30,13 +48,15 @@ inline Vec<int32_t> plus(ByteProduct, Vec<int32_t> sums, int32_t x, Vec<int32_t>
   return sums;
 }
 
+#endif
+
 template <class T>
 class BytePanels {
  public:
   explicit BytePanels(const Table<T>& table)
       : words_(in_words(table)),
         squared_unit_(T(table.unit * table.unit)),
-        zeros_(table.width, int32_t(0x80808080)),
+        zeros_(table.width, kWordOfZeros),
         sums_((kTileRows + kPatchRows) * kTileColumns) {}
 
   void pack(Span columns) {
@@ -67,7 +87,7 @@ class BytePanels {
             table.rows,
             table.width};
   }
-  // The sums for a row of zeros, which is what the offset of 128 adds to every row's.
+  // The sums for a row of zeros, which is what any offset of 128 adds to every row's.
   int32_t* at_zero() const { return &sums_[kTileRows * kTileColumns]; }
 
   DensePanels<int32_t> words_;

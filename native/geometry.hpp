@@ -24,7 +24,8 @@ struct Table {
   const Index* starts;
   const T* squared_norms;
   Index rows, width;
-  double unit = 0;  // set where the values are the words of bytes.hpp
+  double unit = 0;          // set where the values are the words of bytes.hpp
+  bool indicators = false;  // whether the rows suit indicators.hpp
 };
 
 // One tile's worth of points from a table.

@@ -7,6 +7,7 @@
 
 #include "bytes.hpp"
 #include "geometry.hpp"
+#include "indicators.hpp"
 #include "sparse.hpp"
 
 namespace gramian {
@@ -80,7 +81,8 @@ class Interpreter {
 
  private:
   static constexpr int kGroup = kPatchVectors;
-  using Panels = std::variant<DensePanels<T>, SparsePanels<T>, SparseRow<T>, BytePanels<T>>;
+  using Panels = std::variant<DensePanels<T>, SparsePanels<T>, SparseRow<T>, BytePanels<T>,
+                              IndicatorPanels<T>>;
   using V = Vec<T>;
   using Group = V[kGroup];
   static constexpr double kLog2E = 1.4426950408889634;
@@ -98,6 +100,8 @@ class Interpreter {
         std::none_of(request_.program.begin(), request_.program.end(), needs_zeros);
     if (dots_only && request_.left[number].rows == 1 && !is_very_sparse(table))
       return SparseRow<T>(table, request_.left[number], 0);
+    if (dots_only && table.indicators && request_.left[number].indicators)
+      return IndicatorPanels<T>(table);
     return SparsePanels<T>(table, dots_only);
   }
 

@@ -17,8 +17,10 @@ class Table(NamedTuple):
     starts: Indices
     squared_norms: Values
     width: int
-    #: Unless zero, each four bytes of `values` are four features, in this unit and minus 128.
+    #: Unless zero, `values` are words that hold whole numbers of this unit.
     unit: float = 0.0
+    #: Whether the table is CSR with every value one, and under 256 of them in each row.
+    indicators: bool = False
 
 
 class Instruction(NamedTuple):
@@ -53,6 +55,8 @@ class Loops(Protocol):
     LANES: int
     #: Whether dot products of bytes are faster than those of floats.
     FAST_BYTES: bool
+    #: How a table of bytes fills each word: with four features minus 128, or with two as they are.
+    FEATURES_PER_WORD: int
 
     def new_crew(self) -> Crew:
         """A crew without threads."""

@@ -25,8 +25,9 @@ def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> Table | None:
     pays = native.FAST_BYTES and count >= MIN_ROWS and MIN_WIDTH <= width <= MAX_WIDTH
     if not (pays and (unit := _unit(np.asarray(sample(), float)))):
         return None
-    words = -(-width // 4)
-    stored, step = fresh((count, 4 * words), np.uint8), max(1, CHUNK_VALUES // width)
+    each = native.FEATURES_PER_WORD
+    words, step = -(-width // each), max(1, CHUNK_VALUES // width)
+    stored = fresh((count, each * words), np.uint8 if each == 4 else np.uint16)
     norms = np.empty(count, np.float32)
     for rows in (slice(start, start + step) for start in range(0, count, step)):
         scaled = np.multiply(
@@ -40,7 +41,8 @@ def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> Table | None:
             return None
         stored[rows, :width], norms[rows] = whole, unit**2 * np.vecdot(whole, whole)
     stored[:, width:] = 0
-    stored ^= 128
+    if each == 4:
+        stored ^= 128
     nothing = np.empty(0, np.int32), np.empty(0, np.int64)
     return Table(stored.view(np.float32).ravel(), *nothing, norms, words, unit)
 

@@ -22,6 +22,8 @@ MAX_SPARSE_DENSITY = 0.25
 # Narrower rows are all overhead when compressed, and so are small tables.
 MIN_SPARSE_WIDTH = 16
 SMALL_TABLE = (1000, 64)
+# Counting shared features takes 128 bytes for each feature, which should stay in cache.
+MAX_INDICATORS = 4096
 SAMPLE_ROWS = 63
 CHUNK_VALUES = 1 << 18
 _NO_FEATURES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.int64)
@@ -121,11 +123,26 @@ class Layout(Sides):
         np.maximum.at(ranges, self.right.indices, np.abs(self.right.data))
         return ranges
 
+    def numbers_among_indicators(self) -> Indices:
+        """The features that are not 0 or 1, if a sample is a few numbers beside one-hot codes."""
+        none, width = np.empty(0, np.int64), self.right.shape[1]
+        if self.bytes or not MIN_SPARSE_WIDTH < width <= MAX_INDICATORS:
+            return none
+        sample = as_dense(_sample(self.right))
+        is_number = ((sample != 0) & (sample != 1)).any(axis=0)
+        numbers, codes = sample[:, is_number], sample[:, ~is_number]
+        pays = (
+            codes.shape[1] >= max(MIN_SPARSE_WIDTH, numbers.shape[1])
+            and np.count_nonzero(codes) <= MAX_SPARSE_DENSITY * codes.size
+            and np.count_nonzero(numbers) >= numbers.size / 2
+        )
+        return np.flatnonzero(is_number) if pays else none
+
     def split(self, features: Indices) -> tuple[Self, Self]:
-        """These features in dense storage, and the others."""
+        """These features in dense storage, and the others in whichever suits them."""
         others = np.setdiff1d(np.arange(self.right.shape[1]), features)
         dense = self.after(lambda X: as_dense(X[:, features]))
-        return type(self)(*dense), type(self)(*self.after(lambda X: X[:, others]))
+        return type(self)(*dense), self.of(Sides(*self.after(lambda X: X[:, others])))
 
     def table(self, points: Matrix, dtype: DTypeLike) -> Table:
         """Rows of either side as the loops read them. Nothing is copied that needn't be."""
@@ -145,7 +162,11 @@ class Layout(Sides):
             edges = starts = np.ascontiguousarray(points.indptr, np.int64)
         norms = np.empty(count)
         native.squared_norms(values, edges, norms)
-        return Table(values, features, starts, norms.astype(dtype, copy=False), width)
+        table = Table(values, features, starts, norms.astype(dtype, copy=False), width)
+        may_count = len(starts) > 2 and width <= MAX_INDICATORS
+        if may_count and norms.max() < 256 and (values == 1).all():
+            return table._replace(indicators=True)
+        return table
 
 
 def is_mostly_zero(X: Matrix) -> bool:

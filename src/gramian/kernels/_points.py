@@ -107,13 +107,15 @@ class Points(Sides):
         layout = self._centred
         if layout.is_dense and layout.values_per_row() <= MAX_WIDTH_FOR_DIFFERENCES:
             return _differences(layout)
-        limit = MAX_SCALES_TO_EXPAND * length_scale
-        if layout.reach() <= limit or not len(far := np.flatnonzero(self._ranges > limit)):
+        limit, far = MAX_SCALES_TO_EXPAND * length_scale, np.empty(0, np.int64)
+        if layout.reach() > limit and len(far := np.flatnonzero(self._ranges > limit)):
+            if layout.is_dense:
+                return _differences(layout)
+            far = far[np.argsort(-self._ranges[far])[:MAX_FEATURES_TO_SPLIT]]
+        # Apart from the numbers, indicators are faster, and their expansion is exact.
+        if not len(apart := np.union1d(far, layout.numbers_among_indicators())):
             return _expanded(layout)
-        if layout.is_dense:
-            return _differences(layout)
-        farthest = far[np.argsort(-self._ranges[far])[:MAX_FEATURES_TO_SPLIT]]
-        dense, rest = layout.split(farthest)
+        dense, rest = layout.split(apart)
         return _differences(dense.centred()) + _expanded(rest)
 
     @cached_property

@@ -34,8 +34,8 @@ class Program:
         sides = (self.layouts or self.given)[0]
         self.shape = sides.left.shape[0], sides.right.shape[0]
         self.is_linear = term.op is Op.DOT
-        is_gaussian = term.op is Op.EXP and term.operands[0].op in _SQUARED_DISTANCES
-        #: γ if the kernel is exp(−γ‖x − z‖²) on its one layout, and otherwise zero.
+        is_gaussian = term.op is Op.EXP and _is_squared_distance(term.operands[0])
+        #: γ if the kernel is exp(−γ‖x − z‖²) on its layouts side by side, and otherwise zero.
         self.decay = max(0, -term.a) if is_gaussian else 0
         #: The work for one kernel value, in features of a dense dot product.
         self.cost = sum(map(_cost, self._terms))
@@ -126,6 +126,12 @@ def _geometry_on_diagonal(op: Op, table: Table) -> Floats:
         return np.bincount(np.repeat(np.arange(count), lengths), table.values, count).astype(float)
     # A distance is zero, or NaN where the norms overflow, as it would be in a tile.
     return np.asarray(table.squared_norms * (op is Op.DOT), float)
+
+
+def _is_squared_distance(term: Term) -> bool:
+    if term.op is Op.ADD and term.a == term.b == 1:
+        return all(map(_is_squared_distance, term.operands))
+    return term.op in _SQUARED_DISTANCES
 
 
 def _in_order(term: Term, seen: dict[Term, None]) -> dict[Term, None]:

@@ -11,8 +11,13 @@ constexpr Index kRows = 26, kColumns = 133;
 
 template <class T>
 struct Points {
-  Points(Index count, Index width, double density, bool sparse)
-      : dense(random_values(count * width, density)), norms(count), ids(count), width(width) {
+  Points(Index count, Index width, double density, bool sparse, bool ones = false)
+      : dense(random_values(count * width, density)),
+        norms(count),
+        ids(count),
+        width(width),
+        ones(ones) {
+    for (double& value : dense) value = ones ? value != 0 : value;
     std::iota(ids.rbegin(), ids.rend(), 0);
     if (sparse) starts.push_back(0);
     for (Index i = 0; i < count; ++i) {
@@ -30,7 +35,7 @@ struct Points {
 
   Table<T> table() const {
     const Index* start = starts.empty() ? nullptr : starts.data();
-    return {values.data(), features.data(), start, norms.data(), Index(ids.size()), width};
+    return {values.data(), features.data(), start, norms.data(), Index(ids.size()), width, 0, ones};
   }
   Span span() const { return {ids.data(), Index(ids.size())}; }
   const double* operator[](Index place) const { return &dense[ids[place] * width]; }
@@ -40,6 +45,7 @@ struct Points {
   std::vector<int32_t> features;
   std::vector<Index> ids, starts;
   Index width;
+  bool ones;
 };
 
 // `map` of the sum over features of `term`, and the program that should compute the same.
@@ -111,6 +117,12 @@ void check_layout(Errors& errors, const char* name, Index width, double density,
 }
 
 template <class T>
+void check_indicators(Errors& errors) {
+  const Points<T> x(kRows, 40, 0.2, true, true), z(kColumns, 40, 0.2, true, true);
+  for (const Formula& formula : formulas()) check_formula(errors, "indicators", formula, x, z);
+}
+
+template <class T>
 void check_exponential(Errors& errors) {
   const auto power = [](T exponent) {
     Vec<T> x[1] = {splat(exponent)};
@@ -176,6 +188,7 @@ void check_all(Errors& errors) {
   check_layout<T>(errors, "dense", 19, 0.7, false);
   check_layout<T>(errors, "sparse", 19, 0.3, true);
   check_layout<T>(errors, "very sparse", 70, 0.015, true);
+  check_indicators<T>(errors);
   check_symmetric<T>(errors);
   check_exponential<T>(errors);
   check_stored_rows<T>(errors);

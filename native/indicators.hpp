@@ -1,0 +1,58 @@
+// Dot products of sparse points whose values are all one, such as one-hot codes or fingerprints.
+//
+// Such a product counts the features that two points share. A count fits a byte, so one addition
+// serves four times as many columns as in float32.
+#pragma once
+
+#include "geometry.hpp"
+
+namespace gramian {
+
+template <class T>
+class IndicatorPanels {
+ public:
+  explicit IndicatorPanels(const Table<T>& table)
+      : table_(table), strips_(table.width * kStripWords) {
+    std::fill_n(strips_.get(), table.width * kStripWords, 0);
+  }
+
+  void pack(Span columns) {
+    toggle(columns_);
+    toggle(columns_ = columns);
+  }
+
+  template <class Term>
+  void sum(const Table<T>& left, Span rows, T* tile) const {
+    for (Index r = 0; r < rows.size; ++r, tile += kTileColumns) {
+      Vec<uint32_t> counts[kStripWords / kWords] = {};
+      for (Index k = left.starts[rows.ids[r]], end = left.starts[rows.ids[r] + 1]; k < end; ++k)
+        for (Index n = 0; n < kStripWords / kWords; ++n)
+          counts[n] += load(&strips_[left.features[k] * kStripWords + n * kWords]);
+      for (Index c = 0; c < kTileColumns; c += kWords) {
+        const auto count = Vec<int32_t>(counts[c / kWords / 4] >> (c / kWords % 4 * 8) & 255);
+        const auto values = __builtin_convertvector(count, Values);
+        std::memcpy(tile + c, &values, sizeof values);
+      }
+    }
+  }
+
+ private:
+  // Each feature has a strip, with a byte for every column.
+  static constexpr Index kStripWords = kTileColumns / 4, kWords = kLanes<uint32_t>;
+  using Values = typename VectorOf<T, kWords * sizeof(T)>::type;
+
+  // Adjacent columns lie in adjacent words, so that a shift and a mask unpack a vector of them.
+  void toggle(Span columns) {
+    for (Index c = 0; c < columns.size; ++c) {
+      uint32_t* word = &strips_[c / kWords / 4 * kWords + c % kWords];
+      for (Index k = table_.starts[columns[c]]; k < table_.starts[columns[c] + 1]; ++k)
+        word[table_.features[k] * kStripWords] ^= 1u << (c / kWords % 4 * 8);
+    }
+  }
+
+  Table<T> table_;
+  Buffer<uint32_t> strips_;
+  Span columns_{};
+};
+
+}  // namespace gramian
