@@ -1,6 +1,6 @@
 import numpy as np
 
-from gramian._gram.memory import Memory
+from gramian._gram.memory import Memory, block_bytes, block_in
 
 
 def test_nested_leases_do_not_overlap_and_stay_within_the_limit():
@@ -22,3 +22,14 @@ def test_a_returned_lease_is_used_again():
         assert len(first) >= 5000
     with memory.lease(5000) as second:
         assert np.shares_memory(first, second)
+
+
+def test_scratch_serves_again_only_when_no_view_of_it_is_left():
+    memory = Memory(1)
+    row = block_in(memory.scratch(block_bytes(300, float)), 300, float)[7]
+    address = row.ctypes.data
+    second = memory.scratch(block_bytes(300, float))
+    assert not np.shares_memory(row, second)
+    del row
+    third = memory.scratch(block_bytes(300, float))
+    assert 0 <= address - third.ctypes.data < len(third)

@@ -33,6 +33,9 @@ class Bands:
     def _corner(self, gram: Gram, band: int) -> Values:
         if (corner := self._corners.get((band, gram.is_exact))) is None:
             corner = gram.block(self._rows[band])
+            if not gram.is_exact:
+                # The diagonal has the largest terms, and so most of a tile's rounding.
+                np.fill_diagonal(corner, gram.diagonal()[self._rows[band]])
             if self._keeps:
                 self._corners[band, gram.is_exact] = corner
         return corner

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,6 +25,16 @@ MIN_ROWS, MAX_WIDTH = 10_000, 100
 MOST_NEAR_SHARE = 0.5
 
 
+class Sorted(NamedTuple):
+    """Some points, cell by cell."""
+
+    points: Indices
+    #: The place that each had before.
+    places: Indices
+    #: Where each cell starts, and where the last one ends.
+    edges: Indices
+
+
 @dataclass(frozen=True)
 class Cells:
     """The leaves of a k-d tree, for the kernel exp(−decay·‖x − z‖²)."""
@@ -39,16 +49,16 @@ class Cells:
     def product(
         self,
         tiles: Tiles,
-        left: Indices,
+        rows: Sorted,
         right: Indices,
         weights: Floats,
         cost: float,
         workers: Workers,
         deadline: float,
     ) -> Floats:
-        """K[left, right] @ weights."""
-        order, edges = self._sort(left)
-        left, sums, unsorted = left[order], np.zeros((len(left), 1)), np.empty(len(left))
+        """K[rows, right] @ weights, in the order that the rows had before they were sorted."""
+        left, order, edges = rows
+        sums, unsorted = np.zeros((len(left), 1)), np.empty(len(left))
 
         def add(cells: slice, crew: Crew) -> None:
             near = self.near[cells].take(self.of[right], axis=1)
@@ -68,22 +78,23 @@ class Cells:
 
     def pieces(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:
         """For each cell, the places of the left points in it and of the right points near it."""
-        (order, edges), cells = self._sort(left), self.of[right]
+        (_, order, edges), cells = self.sort(left), self.of[right]
         for cell in np.flatnonzero(np.diff(edges)):
             yield order[edges[cell] : edges[cell + 1]], np.flatnonzero(self.near[cell, cells])
 
-    def _sort(self, points: Indices) -> tuple[Indices, Indices]:
-        """The order of these points by cell, and where each cell starts in it and the last ends."""
+    def sort(self, points: Indices) -> Sorted:
         cells = self.of[points]
         order = np.argsort(cells, kind="stable")
-        return order, cells[order].searchsorted(np.arange(len(self.near) + 1, dtype=np.uint16))
+        edges = cells[order].searchsorted(np.arange(len(self.near) + 1, dtype=np.uint16))
+        return Sorted(points[order], order, edges)
 
 
 def cells_by_precision(program: Program) -> dict[DTypeLike, Cells]:
     """The cells of a program's points, for each precision in which they pay."""
     if not (program.decay and _may_pay(program)):
         return {}
-    X = np.asarray(as_dense(program.layouts[0].right))
+    parts = [np.asarray(as_dense(layout.right)) for layout in program.layouts]
+    X = np.hstack(parts) if len(parts) > 1 else parts[0]
     leaves = _leaves(X, max(CELL_ROWS, 4 * len(X) // MOST_CELLS))
     cell_of = np.empty(len(X), np.uint16)
     for cell, own in enumerate(leaves):
@@ -98,7 +109,7 @@ def cells_by_precision(program: Program) -> dict[DTypeLike, Cells]:
 
 
 def _may_pay(program: Program) -> bool:
-    count, width = program.layouts[0].right.shape
+    count, width = program.shape[0], sum(layout.right.shape[1] for layout in program.layouts)
     if count < MIN_ROWS or width > MAX_WIDTH:
         return False
     places, sample = np.arange(SAMPLE_ROWS), np.empty((SAMPLE_ROWS, SAMPLE_ROWS))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 LARGEST_SHARE = 0.7
 SHARED_SHARE = 0.2
 CACHE_LINE = 64
+# Smaller buffers are reused by the allocator itself, and larger ones are too dear to keep idle.
+REUSED_BYTES = range(1 << 17, 1 << 25)
 
 
 def machine_memory() -> int:
@@ -65,6 +68,21 @@ class Memory:
         self.shared = limit * SHARED_SHARE
         self._each = (limit - self.shared) / users
         self._thread = threading.local()
+        self._idle: dict[int, list[NDArray[np.uint8]]] = {}
+
+    def scratch(self, size: int) -> NDArray[np.uint8]:
+        """`size` bytes outside the limit, which serve again once no array refers to them."""
+        if size not in REUSED_BYTES:
+            return np.empty(size, np.uint8)
+        idle = self._idle.setdefault(capacity := 1 << size.bit_length(), [])
+        try:
+            storage = idle.pop()
+        except IndexError:
+            storage = fresh((capacity,), np.uint8)
+        # Views of an array refer to the owner of its memory, unless a buffer stands between.
+        lent = np.frombuffer(storage.data, np.uint8, size)
+        weakref.finalize(lent, idle.append, storage)
+        return lent
 
     @contextlib.contextmanager
     def lease(self, wanted: int) -> Iterator[NDArray[np.uint8]]:

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from gramian._gram.cache import CachedGram
-from gramian._gram.cells import cells_by_precision
+from gramian._gram.cells import Sorted, cells_by_precision
 from gramian._gram.gram import Gram, Multiplier, stored_product
 from gramian._gram.memory import Memory, block_bytes, block_in
 from gramian._gram.symmetric import SymmetricProduct
@@ -47,6 +47,7 @@ class TiledGram(Gram):
         self._ids = np.arange(program.shape[0])
         self.is_exact = exact or len(self) <= MAX_ROWS_ALWAYS_EXACT
         self._cells = cells_by_precision(program)
+        self._by_cell: Sorted | None = None
         if not self.is_exact:
             self._diagonal = program.diagonal(np.float32)
             self.rounding = self._measure_rounding()
@@ -79,21 +80,12 @@ class TiledGram(Gram):
         return block
 
     def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
-        return self.product_on(np.arange(len(self)), columns, weights, deadline)
+        return self._product(self._ids, self._ids[columns], weights, deadline)
 
     def product_on(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
-        tiles, left, right = self._program.tiles(self.dtype), self._ids[rows], self._ids[columns]
-        if cells := self._cells.get(self.dtype):
-            return cells.product(tiles, left, right, weights, self.cost, self.workers, deadline)
-        sums = np.zeros((len(rows), 1))
-
-        def add(part: slice, crew: Crew) -> None:
-            tiles.add_product(left[part], right, weights[None], sums[part], crew)
-
-        self.workers.share(add, len(rows), len(rows) * len(columns) * self.cost, deadline)
-        return sums[:, 0]
+        return self._product(self._ids[rows], self._ids[columns], weights, deadline)
 
     def exact_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
@@ -131,7 +123,7 @@ class TiledGram(Gram):
 
     def subset(self, rows: Indices) -> Self:
         part = copy.copy(self)
-        part._ids = self._ids[rows]
+        part._ids, part._by_cell = self._ids[rows], None
         return part
 
     def exact(self) -> Self:
@@ -151,6 +143,21 @@ class TiledGram(Gram):
             store: Values = np.ndarray((slots, len(self)), self.dtype, buffer)
             yield CachedGram(self, store)
 
+    def _product(self, left: Indices, right: Indices, weights: Floats, deadline: float) -> Floats:
+        tiles = self._program.tiles(self.dtype)
+        if cells := self._cells.get(self.dtype):
+            if left is self._ids and not self._by_cell:
+                self._by_cell = cells.sort(left)
+            rows = (left is self._ids and self._by_cell) or cells.sort(left)
+            return cells.product(tiles, rows, right, weights, self.cost, self.workers, deadline)
+        sums = np.zeros((len(left), 1))
+
+        def add(part: slice, crew: Crew) -> None:
+            tiles.add_product(left[part], right, weights[None], sums[part], crew)
+
+        self.workers.share(add, len(left), len(left) * len(right) * self.cost, deadline)
+        return sums[:, 0]
+
     def _exact_cuts(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:
         """Places of rows and columns. They depend on no thread count, and so neither do sums."""
         side = max(STRIP, int(math.sqrt(MOST_WORK_PER_TASK / 2 / self._program.cost)))
@@ -163,7 +170,7 @@ class TiledGram(Gram):
                 yield down[top : top + side], across[first : first + width]
 
     def _empty_block(self, size: int) -> Values:
-        return block_in(np.empty(block_bytes(size, self.dtype), np.uint8), size, self.dtype)
+        return block_in(self._memory.scratch(block_bytes(size, self.dtype)), size, self.dtype)
 
     def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
         """Compute the upper triangle, or the part above and right of `split`, and mirror it."""

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 # Work is counted in features of a dense dot product, of which a core does over 10¹⁰ a second.
 # Waking a thread costs more than sharing the least. The most keeps Ctrl-C and deadlines prompt.
 LEAST_WORK_TO_SHARE = 4e6
-MOST_WORK_PER_TASK = 5e8
+MOST_WORK_PER_TASK = 1e9
 # Threads start only when they are needed, so this is merely more than any machine will ask for.
 POOL_SIZE = 1024
 

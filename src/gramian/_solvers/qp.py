@@ -59,6 +59,15 @@ class QP:
         """Where each problem starts, and where the last one ends."""
         return self.edges[:: self.groups]
 
+    @cached_property
+    def is_in_row_order(self) -> bool:
+        """Whether each variable has a later row than the one before."""
+        return bool((self.rows[1:] > self.rows[:-1]).all())
+
+    def spread_by_row(self, values: Floats) -> Floats:
+        """Each row's value, for each of its variables."""
+        return values if len(values) == len(self) and self.is_in_row_order else values[self.rows]
+
     def variables_of(self, problems: slice) -> slice:
         return slice(int(self.starts[problems.start]), int(self.starts[problems.stop]))
 
@@ -77,7 +86,7 @@ class QP:
 
     def on_own_rows(self) -> tuple["QP", Indices]:
         """The problem with its rows of K renumbered from zero, and their former numbers."""
-        if (self.rows[1:] > self.rows[:-1]).all():
+        if self.is_in_row_order:
             return replace(self, rows=np.arange(len(self))), self.rows
         distinct, rows = np.unique(self.rows, return_inverse=True)
         return replace(self, rows=rows), distinct

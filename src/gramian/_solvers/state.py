@@ -79,7 +79,7 @@ class State:
         """Set these variables, and update all scores. If time runs out, nothing has changed."""
         change = to - self.beta[variables]
         fitted = gram.product(*self._by_row(variables, change), deadline)
-        self.score -= fitted[self.qp.rows]
+        self.score -= self.qp.spread_by_row(fitted)
         self.score[variables] -= self.qp.ridge[variables] * change
         self.beta[variables] = to
 
@@ -87,12 +87,14 @@ class State:
         """As `move`, to a solved part whose own scores need no computing."""
         others = np.ones(len(self.qp), bool)
         others[variables] = False
-        needed = np.zeros(len(gram), bool)
-        needed[self.qp.rows[others]] = True
+        needed = others
+        if not (len(gram) == len(self.qp) and self.qp.is_in_row_order):
+            needed = np.zeros(len(gram), bool)
+            needed[self.qp.rows[others]] = True
         fitted, change = np.zeros(len(gram)), part.beta - self.beta[variables]
         rows = np.flatnonzero(needed)
         fitted[rows] = gram.product_on(rows, *self._by_row(variables, change), deadline)
-        self.score -= fitted[self.qp.rows]
+        self.score -= self.qp.spread_by_row(fitted)
         self.beta[variables], self.score[variables] = part.beta, part.score
 
     def exact_scores(self, variables: Indices, gram: Gram, deadline: float = math.inf) -> Floats:

@@ -80,5 +80,8 @@ class WorkingSet:
         urges, rows = self._state.urges(), self._state.qp.rows
         willing = np.flatnonzero(urges >= 0)
         likeness = self._gram.product(rows[[urges.argmax()]], np.ones(1))[rows[willing]]
-        count = min(NEIGHBOURS, len(willing))
-        chosen[willing[np.argpartition(likeness, -count)[-count:]]] = True
+        # Under a narrow kernel most are zero, and so many ties make a partition ten times slower.
+        near = np.flatnonzero(likeness > likeness.min(initial=np.inf))
+        if len(near) > NEIGHBOURS:
+            near = near[np.argpartition(likeness[near], -NEIGHBOURS)[-NEIGHBOURS:]]
+        chosen[willing[near]] = True

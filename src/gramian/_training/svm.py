@@ -87,6 +87,8 @@ def train(
         polish=len(y) <= MAX_ROWS_TO_POLISH and pairs <= MAX_PAIRS_TO_POLISH,
     )
     results = _Results(jobs, run_jobs(problem, jobs, settings, limits))
+    indefinite = _is_indefinite(kernel, problem.bands.gram)
+    del problem  # The support vectors' copy then takes the memory of the working copy and cache.
     if all((outcome.solution.stops == Stop.NO_MARGIN).all() for outcome in results.outcomes):
         raise ValueError(MARGINLESS.format(formulation.nu))
 
@@ -107,8 +109,8 @@ def train(
     )
     machine = Machine(expansion, kept[support], counts)
     if seed is not None:
-        machine = _calibrated(machine, results, problem, weights)
-    return machine, results.report(_is_indefinite(kernel, problem.bands.gram))
+        machine = _calibrated(machine, results, formulation, y, weights)
+    return machine, results.report(indefinite)
 
 
 def _bands(X: Rows, kept: Indices, kernel: Kernel | None, settings: Settings, plan: Plan) -> Bands:
@@ -173,10 +175,12 @@ class _Results:
         )
 
 
-def _calibrated(machine: Machine, results: _Results, problem: Problem, weights: Floats) -> Machine:
+def _calibrated(
+    machine: Machine, results: _Results, formulation: Formulation, y: Floats, weights: Floats
+) -> Machine:
     held_out = [np.asarray(outcome.held_out) for outcome in results.outcomes]
-    if not problem.formulation.classifies:
-        return replace(machine, residual_scale=probability.laplace_scale(problem.y - held_out[0]))
+    if not formulation.classifies:
+        return replace(machine, residual_scale=probability.laplace_scale(y - held_out[0]))
     sigmoids = [
         probability.fit_sigmoids(values, weights[job.rows], job.edges)
         for job, values in zip(results.jobs, held_out, strict=True)
