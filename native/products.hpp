@@ -93,7 +93,19 @@ class RowSums {
   explicit RowSums(const Weighing& weighing) : w_(weighing), padded_(w_.outputs * kTileColumns) {}
 
   void operator()(const Tile<T>& tile) {
-    if (tile.column != column_) copy_weights(tile);
+    tile.width < kNarrow&& w_.outputs >= kMany ? across_outputs(tile) : across_columns(tile);
+    column_ = tile.column;
+  }
+
+ private:
+  // With many classes of a few centres each, vectors of columns would be mostly padding.
+  static constexpr Index kNarrow = 32, kMany = 16;
+
+  void across_columns(const Tile<T>& tile) {
+    for (Index t = 0; t < w_.outputs && tile.column != column_; ++t) {
+      T* end = std::copy_n(w_.weights[t] + tile.column, tile.width, &padded_[t * kTileColumns]);
+      std::fill_n(end, kTileColumns - tile.width, T{});
+    }
     for (Index t = 0; t < w_.outputs; ++t)
       for (Index r = 0; r < tile.height; ++r) {
         const T* weights = &padded_[t * kTileColumns];
@@ -105,12 +117,20 @@ class RowSums {
       }
   }
 
- private:
-  void copy_weights(const Tile<T>& tile) {
-    column_ = tile.column;
-    for (Index t = 0; t < w_.outputs; ++t) {
-      T* end = std::copy_n(w_.weights[t] + column_, tile.width, &padded_[t * kTileColumns]);
-      std::fill_n(end, kTileColumns - tile.width, T{});
+  void across_outputs(const Tile<T>& tile) {
+    const Index outputs = w_.outputs, stride = round_up(outputs, kLanes<T>);
+    T *const weights = padded_.get(), *const sums = weights + tile.width * stride;
+    for (Index t = 0; t < stride && tile.column != column_; ++t)
+      for (Index c = 0; c < tile.width; ++c)
+        weights[c * stride + t] = t < outputs ? T(w_.weights[t][tile.column + c]) : 0;
+    for (Index r = 0; r < tile.height; ++r) {
+      for (Index t = 0; t < stride; t += kLanes<T>) {
+        Vec<T> part = {};
+        for (Index c = 0; c < tile.width; ++c) part += tile[r][c] * load(weights + c * stride + t);
+        store(sums + t, part);
+      }
+      double* out = w_.sums[tile.row + r];
+      for (Index t = 0; t < outputs; ++t) out[t] += sums[t];
     }
   }
 

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from gramian._expansion import Expansion, pair_index
+from gramian._training.machine import elected
 from gramian.kernels import Gaussian, Linear, Polynomial
 
 KERNELS = [
@@ -45,6 +46,31 @@ def test_pairs_of_classes_read_libsvms_table(kernel, formula, sizes):
     expansion = Expansion(kernel, Z, table, intercepts, class_sizes=np.array(sizes))
     found = expansion(X if kernel else K)
     np.testing.assert_allclose(found, np.transpose(wanted) + intercepts, atol=1e-11)
+
+
+@pytest.mark.usefixtures("loops")
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("sizes", [[0, 1, 2, 3] * 12 + [40, 38], [31, 32, 33, 39] + [1] * 15])
+def test_many_small_classes_give_the_same_values_and_votes_in_any_batch(sizes, exact):
+    (X, Z, *_), (kernel, formula), count = parts(), KERNELS[2], len(sizes)
+    table = np.random.default_rng(1).normal(size=(count - 1, 150))
+    K, owner = formula(X, Z), np.repeat(range(count), sizes)
+    pairs = list(itertools.combinations(range(count), 2))
+    wanted = [K @ (table[j - 1] * (owner == i) + table[i] * (owner == j)) for i, j in pairs]
+    expansion = Expansion(kernel, Z, table, np.zeros(len(pairs)), exact, np.array(sizes))
+    found = expansion(X)
+    np.testing.assert_allclose(found, np.transpose(wanted), atol=1e-11 if exact else 1e-5)
+    np.testing.assert_array_equal(expansion(X[[7]]), found[[7]])
+    winners = np.where(found > 0, *np.transpose(pairs))
+    assert elected(found, count).tolist() == [np.bincount(row).argmax() for row in winners]
+
+
+def test_cutting_long_work_between_centres_changes_no_bit(monkeypatch):
+    X, Z, table, intercepts = parts()
+    expansion = Expansion(Gaussian(0.05), Z, table, intercepts, False, np.array([3, 140, 0, 7]))
+    whole = expansion(X)
+    monkeypatch.setattr("gramian._expansion.MOST_WORK_PER_TASK", 1)
+    np.testing.assert_array_equal(expansion(X), whole)
 
 
 @pytest.mark.parametrize("kernel", [kernel for kernel, _ in KERNELS], ids=repr)

@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gramian._gram.workers import Workers
+from gramian._gram.workers import MOST_WORK_PER_TASK, Workers
 from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels import Kernel, Linear
 from gramian.kernels._layout import Layout, Sides
 from gramian.kernels._program import Program
+from gramian.kernels._tiles import STRIP, Tiles
 
 # Rows are predicted in chunks whose working copy and partial sums hold about this many values.
 CHUNK_VALUES = 1 << 23
 # Smaller chunks stay in cache and give each thread its own, but each packs the centres again.
 CACHED_VALUES, MIN_CHUNK_ROWS = 1 << 19, 512
+# Classes are small if all kernel values of a row take under this much work for each sum by class
+# and slot. Their centres cost little to pack.
+SMALL_CLASS_WORK, MIN_ROWS_OF_SMALL_CLASSES = 20, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,8 @@ class Expansion:
         workers = Workers(n_jobs)
         stored = X.size / max(1, count) * (1 if isinstance(X, np.ndarray) else 4)
         width = max(1, stored + 3 * len(self.intercepts))
-        step = max(1, int(min(CHUNK_VALUES / width, max(CACHED_VALUES / width, MIN_CHUNK_ROWS))))
+        least = MIN_ROWS_OF_SMALL_CLASSES if self._has_small_classes else MIN_CHUNK_ROWS
+        step = max(1, int(min(CHUNK_VALUES / width, max(CACHED_VALUES / width, least))))
         if step >= count:
             return then(self._finite_values(X, workers, 0))
 
@@ -101,23 +106,30 @@ class Expansion:
         return self.kernel._bind(right[:1], right)
 
     @cached_property
-    def _classes(self) -> list[tuple[Indices, Floats]]:
-        """Each class's centres, and their coefficients."""
+    def _by_class(self) -> tuple[Indices, Floats, Indices]:
+        """The centres' numbers, their coefficients, and where each class starts and one ends."""
         table = np.ascontiguousarray(self.coefficients, float)
         sizes = [table.shape[1]] if self.class_sizes is None else self.class_sizes
-        edges = itertools.pairwise(np.cumsum([0, *sizes]))
-        return [(np.arange(start, stop), table[:, start:stop]) for start, stop in edges]
+        return np.arange(table.shape[1]), table, np.cumsum([0, *sizes], dtype=np.int64)
 
     @cached_property
-    def _one_row_by_class(self) -> tuple[Indices, Indices, Floats, tuple[Indices, Indices]]:
-        """A single row, repeated to meet each class's centres in one native call."""
-        table, count = np.ascontiguousarray(self.coefficients, float), len(self._classes)
-        edges = np.arange(count + 1), np.cumsum([0, *(len(own) for own, _ in self._classes)])
-        return np.zeros(count, np.int64), np.arange(table.shape[1]), table, edges
+    def _classes(self) -> list[tuple[Indices, Floats]]:
+        """Each class's centres, and their coefficients."""
+        centres, table, edges = self._by_class
+        return [(centres[a:b], table[:, a:b]) for a, b in itertools.pairwise(edges)]
 
     @cached_property
-    def _pairs(self) -> tuple[Indices, ...]:
-        return np.triu_indices(len(self._classes), 1)
+    def _has_small_classes(self) -> bool:
+        if self.class_sizes is None or self.kernel is None or type(self.kernel) is Linear:
+            return False
+        slots, centres = self.coefficients.shape
+        return bool(centres * self._program.cost < SMALL_CLASS_WORK * slots**2)
+
+    @cached_property
+    def _halves(self) -> tuple[Indices, Indices]:
+        """For each pair, where its two classes' sums stand among those by class and slot."""
+        (first, second), slots = np.triu_indices(len(self._classes), 1), len(self.coefficients)
+        return first * slots + second - 1, second * slots + first
 
     @cached_property
     def _sparse_weights(self) -> tuple[Layout, Any]:
@@ -148,27 +160,40 @@ class Expansion:
             for (own, table), total in zip(self._classes, sums, strict=True):
                 total[:] = Linear()(X[:, own], table)
         elif self.coefficients.size:
-            tiles, rows = self._program.tiles_for(X, dtype), np.arange(X.shape[0])
-
-            def add(part: slice, crew: Crew | None) -> None:
-                for at, (own, table) in enumerate(self._classes):
-                    tiles.add_product(rows[part], own, table, sums[at, part], crew)
-
-            if len(rows) == 1 and not tiles.given:
-                repeated, centres, weights, edges = self._one_row_by_class
-                tiles.add_product_in_pieces(repeated, centres, weights, sums[:, 0], edges)
-            else:
-                cost = self._program.cost + 2 * len(self.coefficients)
-                _share(workers, add, len(rows), self.coefficients.shape[1] * cost)
+            self._add_products(self._program.tiles_for(X, dtype), sums, workers)
         return self._by_output(sums) + self.intercepts
+
+    def _add_products(self, tiles: Tiles, sums: Floats, workers: Workers | None) -> None:
+        classes, count, slots = sums.shape
+        rows, (centres, table, edges) = np.arange(count), self._by_class
+        work = count * (self._program.cost + 2 * slots)
+        if not tiles.given and (count == 1 or self._has_small_classes):
+            # One native call takes all classes, each with the rows repeated.
+            pieces = np.arange(classes + 1) * count, edges
+            repeated = rows[None].repeat(classes, axis=0).ravel()
+            tiles.add_product_in_pieces(repeated, centres, table, sums.reshape(-1, slots), pieces)
+            return
+        # Long work is cut between centres, since each cut between rows packs them all again.
+        step = STRIP * max(1, int(MOST_WORK_PER_TASK / STRIP / max(1, work)))
+        runs = [
+            (total, slice(first, min(first + step, end)))
+            for total, (begin, end) in zip(sums, itertools.pairwise(edges), strict=True)
+            for first in range(begin, end, step)
+        ]
+
+        def add(part: slice, crew: Crew | None) -> None:
+            for total, own in runs[part]:
+                tiles.add_product(rows, centres[own], table[:, own], total, crew)
+
+        _share(workers, add, len(runs), work * len(centres))
 
     def _by_output(self, sums: Floats) -> Floats:
         """From sums by class, row and slot of the coefficients, to sums by row and output."""
         if self.class_sizes is None:
             return np.asarray(sums[0])
-        first, second = self._pairs
-        by_slot = np.ascontiguousarray(sums.swapaxes(1, 2))
-        return np.asarray((by_slot[first, second - 1] + by_slot[second, first]).T)
+        classes, rows, slots = sums.shape
+        by_row, (first, second) = sums.swapaxes(0, 1).reshape(rows, classes * slots), self._halves
+        return np.asarray(by_row.take(first, axis=1) + by_row.take(second, axis=1))
 
     def _through_weights(self, X: Matrix, workers: Workers | None) -> Floats:
         if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):
@@ -181,18 +206,18 @@ class Expansion:
         def store(part: slice, crew: Crew | None) -> None:
             tiles.store(rows[part], outputs, values[part], crew=crew)
 
-        _share(workers, store, len(X), len(outputs) * self._program.cost)
+        _share(workers, store, len(X), values.size * self._program.cost)
         return values
 
 
 def _share(
-    workers: Workers | None, task: Callable[[slice, Crew | None], None], rows: int, cost: float
+    workers: Workers | None, task: Callable[[slice, Crew | None], None], count: int, work: float
 ) -> None:
-    """Share the rows among threads. A single row has none, since it would only pay for them."""
+    """As `Workers.share`. A single row has no threads, since it would only pay for them."""
     if workers is None:
         task(slice(None), None)
     else:
-        workers.share(task, rows, rows * cost)
+        workers.share(task, count, work)
 
 
 def pair_index(one: Indices, other: Indices, classes: int) -> Indices:

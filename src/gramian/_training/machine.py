@@ -85,12 +85,22 @@ def class_scores(values: Floats, classes: int) -> Floats:
 
 
 def _votes(first_wins: Mask, classes: int) -> Indices:
-    first, second = _pairs(classes)
-    beats = np.zeros((classes, classes, len(first_wins)), np.uint8)
-    beats[first, second], beats[second, first] = first_wins.T, ~first_wins.T
-    return np.asarray(beats.sum(axis=1, dtype=np.int32).T)
+    by_second, first_starts, second_starts = _runs(classes)
+    votes = np.zeros((len(first_wins), classes), np.int32)
+    votes[:, :-1] = np.add.reduceat(first_wins, first_starts, axis=1, dtype=np.int32)
+    second_wins = ~first_wins.take(by_second, axis=1)
+    votes[:, 1:] += np.add.reduceat(second_wins, second_starts, axis=1, dtype=np.int32)
+    return votes
 
 
 @functools.lru_cache(maxsize=8)
 def _pairs(classes: int) -> tuple[Indices, ...]:
     return np.triu_indices(classes, 1)
+
+
+@functools.lru_cache(maxsize=8)
+def _runs(classes: int) -> tuple[Indices, Indices, Indices]:
+    """The pairs' order by second class, and where each class's run starts in the two orders."""
+    first, second = _pairs(classes)
+    starts = first.searchsorted(np.arange(classes - 1)), np.arange(classes - 1).cumsum()
+    return np.argsort(second, kind="stable"), *starts
