@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gramian._gram.gram import StoredGram
 from gramian import SVC
+from gramian._gram.gram import StoredGram
 from gramian._gram.memory import Memory
 from gramian._gram.tiled import tiled_gram
 from gramian._gram.workers import Workers
@@ -98,9 +98,9 @@ def test_float32_errors_that_are_confined_to_a_few_heavy_rows_are_found(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bounds_make_room_for_the_common_error_of_repeated_rows(seed):
     rng = np.random.default_rng(seed)
-    X = rng.integers(0, 2, (4000, 3 + seed % 2)).astype(float)
-    y = np.sign(X.sum(axis=1) + rng.normal(size=len(X)) - 1.7)
-    model = SVC(C=5, gamma=0.5).fit(X, y)
+    X = rng.integers(0, 2, (8000, 4)).astype(float)
+    y = np.sign(X.sum(axis=1) + rng.normal(size=len(X)) - 2)
+    model = SVC(C=10, gamma=0.5).fit(X, y)
     beta, rows = model.dual_coef_[0], model.support_
     distinct, owner = np.unique(X[rows], axis=0, return_inverse=True)
     merged = np.bincount(owner, beta)
