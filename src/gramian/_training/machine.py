@@ -86,7 +86,7 @@ def class_scores(values: Floats, classes: int) -> Floats:
 
 def _votes(first_wins: Mask, classes: int) -> Indices:
     by_second, first_starts, second_starts = _runs(classes)
-    votes = np.zeros((len(first_wins), classes), np.int32)
+    votes = np.zeros((len(first_wins), classes), np.int64)
     votes[:, :-1] = np.add.reduceat(first_wins, first_starts, axis=1, dtype=np.int32)
     second_wins = ~first_wins.take(by_second, axis=1)
     votes[:, 1:] += np.add.reduceat(second_wins, second_starts, axis=1, dtype=np.int32)

@@ -129,7 +129,7 @@ class Layout(Sides):
         if self.bytes or not MIN_SPARSE_WIDTH < width <= MAX_INDICATORS:
             return none
         sample = as_dense(_sample(self.right))
-        is_number = ((sample != 0) & (sample != 1)).any(axis=0)
+        is_number = np.any((sample != 0) & (sample != 1), axis=0)
         numbers, codes = sample[:, is_number], sample[:, ~is_number]
         pays = (
             codes.shape[1] >= max(MIN_SPARSE_WIDTH, numbers.shape[1])
