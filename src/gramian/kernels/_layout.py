@@ -162,11 +162,15 @@ class Layout(Sides):
             edges = starts = np.ascontiguousarray(points.indptr, np.int64)
         norms = np.empty(count)
         native.squared_norms(values, edges, norms)
-        table = Table(values, features, starts, norms.astype(dtype, copy=False), width)
-        may_count = len(starts) > 2 and width <= MAX_INDICATORS
-        if may_count and norms.max() < 256 and (values == 1).all():
-            return table._replace(indicators=True)
-        return table
+        norms = norms.astype(dtype, copy=False)
+        return Table(values, features, starts, norms, width, indicators=are_indicators(points))
+
+
+def are_indicators(X: Matrix) -> bool:
+    """Whether X is compressed rows of ones, whose shared features can be counted in bytes."""
+    if isinstance(X, np.ndarray) or X.shape[0] < 2 or X.shape[1] > MAX_INDICATORS:
+        return False
+    return bool((X.data == 1).all() and np.diff(X.indptr).max() < 256)
 
 
 def is_mostly_zero(X: Matrix) -> bool:

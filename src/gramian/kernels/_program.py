@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from gramian._native.loops import Instruction, Table
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels._given import Given
-from gramian.kernels._layout import Layout
+from gramian.kernels._layout import Layout, are_indicators
 from gramian.kernels._terms import Op, Term
 from gramian.kernels._tiles import Tiles
 
@@ -19,6 +19,7 @@ from gramian.kernels._tiles import Tiles
 _COST = {Op.EXP: 10, Op.SQRT: 8, Op.DIVIDE: 6, Op.GIVEN: 300}
 _SQUARED_DISTANCES = Op.SQUARED_DIFFERENCES, Op.EXPANDED_DISTANCE
 _COST_PER_FEATURE = {Op.DOT: 1, Op.CHI_SQUARED: 6}
+_COST_PER_INDICATOR = 0.5
 
 
 class Program:
@@ -166,4 +167,6 @@ def _cost(term: Term) -> float:
     if term.operands or not term.layout:
         return _COST.get(term.op, 2)
     per_value = _COST_PER_FEATURE.get(term.op, 1.5) * (1 if term.layout.is_dense else 1.5)
+    if term.op is Op.DOT and are_indicators(term.layout.right):
+        per_value = _COST_PER_INDICATOR
     return 2 + per_value * term.layout.values_per_row()
