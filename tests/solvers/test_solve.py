@@ -11,6 +11,7 @@ from gramian._solvers.limits import Limits, Stop
 from gramian._solvers.optimality import assess
 from gramian._solvers.solve import Solution, sampled_error, solve
 from gramian._solvers.state import State
+from gramian.duality import verify
 from gramian.kernels import Gaussian
 from tests.solvers.programmes import minimum, objective, random_qp, scores, violation
 
@@ -107,3 +108,17 @@ def test_the_bounds_make_room_for_the_common_error_of_repeated_rows(seed):
     K = np.exp(-0.5 * np.square(distinct[:, None] - distinct).sum(axis=2))
     dual = beta @ y[rows] - merged @ K @ merged / 2
     assert dual * (1 - 1e-5) <= model.certificate_.dual <= dual * (1 + 1e-12)
+
+
+@pytest.mark.parametrize(("rows_per_stall", "stays"), [(100, True), (10_000, False)])
+def test_only_a_large_problem_stays_in_float32_when_blocks_stall(
+    rows_per_stall, stays, monkeypatch
+):
+    monkeypatch.setattr("gramian._solvers.solve.ROWS_PER_STALL", rows_per_stall)
+    monkeypatch.setattr("gramian._solvers.smo.PATIENCE", 1)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 3))
+    y = np.sign(X[:, 0] + rng.normal(size=len(X)))
+    model = SVC(C=10, gamma=2).fit(X, y)
+    assert model._machine.expansion.exact != stays
+    assert verify(model, X, y).violation < 1.1e-3

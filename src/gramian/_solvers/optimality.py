@@ -13,7 +13,7 @@ BOUND_SLACK = 1e-12
 # A kernel's constants are rounded too, which tilts all float32 values alike by up to this share.
 FLOAT32_BIAS = 2 * float(np.finfo(np.float32).eps)
 # Most of the scores' errors cancel. But rows that are alike err alike, by about this share.
-COMMON_SHARE = 0.05
+COMMON_SHARE = 0.04
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Tally:
     steps: int = 0
     newton_steps: int = 0
     findings: Finding = Finding.NOTHING
+    #: How many more float32 blocks may stall before float64 takes over.
+    stalls_left: int = 0
 
 
 def run_smo(
@@ -77,7 +79,9 @@ def solve_block(
         if limits.are_spent(tally.steps):
             return
         if block.dtype != np.float64:
-            tally.findings |= Finding.NEEDS_FLOAT64
+            tally.stalls_left -= 1
+            if tally.stalls_left < 0:
+                tally.findings |= Finding.NEEDS_FLOAT64
             return
         workers.check()
         newton.step(block, state, limits, workers)

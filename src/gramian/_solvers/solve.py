@@ -31,8 +31,11 @@ LOCAL_SAFETY, NEGLIGIBLE = 6, 0.005
 # many, or an error this many times the tolerance, show that float32 cannot resolve the problem.
 MAX_FLOAT32_PASSES = 4
 MAX_FLOAT32_ERROR = 300
+# Going over to float64 computes all scores again. For this many rows that costs as much as one
+# stalled block, so a larger problem bears with stalls until they have cost as much.
+ROWS_PER_STALL = 8000
 # The share of the objective that may stay in doubt. The certificate's bounds make room for it.
-MAX_BLUR = 8e-6
+MAX_BLUR = 9e-6
 # float64 scores drift too. They are computed afresh where rounding is above this share of `tol`.
 DRIFT_SHARE = 0.01
 
@@ -70,7 +73,7 @@ def solve(
     if not start.is_scored:
         start = Solution.at_zero(qp)
     state = State(qp, start.beta.copy(), start.score.copy())
-    tally = Tally(int(start.steps[0]))
+    tally = Tally(int(start.steps[0]), stalls_left=(len(gram) // ROWS_PER_STALL) ** 2)
     run = _Run(state, tol, limits, tally, start)
     with contextlib.suppress(Overdue), gram.cached() as cached:
         try:

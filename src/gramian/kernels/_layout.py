@@ -128,7 +128,7 @@ class Layout(Sides):
         none, width = np.empty(0, np.int64), self.right.shape[1]
         if self.bytes or not MIN_SPARSE_WIDTH < width <= MAX_INDICATORS:
             return none
-        sample = as_dense(_sample(self.right))
+        sample = np.asarray(as_dense(_sample(self.right)))
         is_number = np.any((sample != 0) & (sample != 1), axis=0)
         numbers, codes = sample[:, is_number], sample[:, ~is_number]
         pays = (
