@@ -10,6 +10,10 @@ _INSTEAD = {"LinearSVC": "SVC", "LinearSVR": "SVR"}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version(__name__)
     if name in _INSTEAD:
         # `from gramian import …` would replace the text of an AttributeError with its own.
         raise ImportError(

@@ -18,3 +18,5 @@ from ._estimators.search import KernelSearchCV as KernelSearchCV
 from ._estimators.subset import BestSubset as BestSubset
 from ._storage.files import load as load
 from ._storage.files import save as save
+
+__version__: str

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -313,6 +314,7 @@ def test_an_unknown_flag_is_bad_input(run):
     ("command", "shown", "unwanted"),
     [
         ("--help", "svm-predict", {"sklearn", "numpy", "polars"}),
+        ("--version", f"gramian {version('gramian')}", {"sklearn", "numpy", "polars"}),
         ("svm-scale classes", "1:", {"sklearn", "typer", "rich"}),
     ],
 )

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import gramian
 from gramian._cli import LIBSVM_PROGRAMS, run_libsvm
 from gramian._cli.options import ClassWeight, Columns, Extras, Model, Request, Scale
 from gramian._cli.terminal import tell, told_warnings
@@ -48,6 +49,21 @@ Text = str | None
 Names = list[str] | None
 Number = float | None
 File = Path | None
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gramian {gramian.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Typer takes the flags of the whole program from this signature."""
 
 
 @app.command()
