@@ -74,3 +74,15 @@ def test_a_fit_on_numbers_and_codes_equals_the_fit_on_their_matrix(storage):
     found = SVC(gamma=0.5).fit(storage(X), y).decision_function(storage(new))
     wanted = SVC(kernel="precomputed", tol=1e-8).fit(K, y).decision_function(K_new)
     np.testing.assert_allclose(found, wanted, atol=2e-3)
+
+
+@either_storage
+@pytest.mark.parametrize("centres", [3, 40])
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_codes_that_no_centre_has_stay_apart_from_each_other(storage, centres, offset):
+    rng = np.random.default_rng(0)
+    points = (rng.random((10 + centres, 2000)) < 0.004).astype(float)
+    points[:, :2] = offset + rng.normal(size=(len(points), 2))
+    X, Z = points[:10], points[10:]
+    found = Gaussian(0.1)(storage(X), storage(Z))
+    np.testing.assert_allclose(found, np.exp(-0.1 * cdist(X, Z, "sqeuclidean")), rtol=1e-10)

@@ -63,6 +63,9 @@ class Layout(Sides):
     origin: Floats | None = None
     #: The points as bytes, if they are such. Only in training: further rows might not be.
     bytes: Table | None = None
+    #: Whether the features that the right side lacks share the last number. A left row may then
+    #: have it several times, and any change of storage would add up those values.
+    is_renumbered: bool = False
 
     @classmethod
     def of(cls, sides: Sides) -> Self:
@@ -82,11 +85,10 @@ class Layout(Sides):
         used = np.unique(right.indices)
 
         def renumbered(X: Any) -> Any:
-            # The features that the right side lacks share the last number, but stay apart.
             features = places_in(used, X.indices)
             return type(X)((X.data, features, X.indptr), (X.shape[0], len(used) + 1))
 
-        return cls(*layout.after(renumbered))
+        return cls(*layout.after(renumbered), is_renumbered=True)
 
     @property
     def is_dense(self) -> bool:
@@ -141,8 +143,11 @@ class Layout(Sides):
     def split(self, features: Indices) -> tuple[Self, Self]:
         """These features in dense storage, and the others in whichever suits them."""
         others = np.setdiff1d(np.arange(self.right.shape[1]), features)
-        dense = self.after(lambda X: as_dense(X[:, features]))
-        return type(self)(*dense), self.of(Sides(*self.after(lambda X: X[:, others])))
+        dense = type(self)(*self.after(lambda X: as_dense(X[:, features])))
+        rest = self.after(lambda X: X[:, others])
+        if self.is_renumbered:
+            return dense, type(self)(*rest, is_renumbered=True)
+        return dense, self.of(Sides(*rest))
 
     def table(self, points: Matrix, dtype: DTypeLike) -> Table:
         """Rows of either side as the loops read them. Nothing is copied that needn't be."""
