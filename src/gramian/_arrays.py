@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gramian._types import Indices, Matrix
-
 # From this size on, NumPy asks for huge pages.
 HUGE_BYTES = 1 << 22
 
@@ -25,11 +23,3 @@ def fresh(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
     except OSError as error:
         raise MemoryError(f"Unable to allocate {size / 1e9:,.1f} GB.") from error
-
-
-def float_rows(X: Matrix, rows: Indices) -> Matrix:
-    """A float64 copy of these rows."""
-    if isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous:
-        # Any other mode would gather into a buffer first.
-        return X.take(rows, axis=0, out=fresh((len(rows), X.shape[1]), float), mode="clip")
-    return X[rows].astype(float, copy=False)

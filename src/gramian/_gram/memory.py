@@ -36,6 +36,11 @@ def machine_memory() -> int:
     return min(limits)
 
 
+def cache_bytes(cache_size: float | None) -> float:
+    """What a user's `cache_size` allows."""
+    return machine_memory() / 4 if cache_size is None else cache_size * 2**20
+
+
 def block_bytes(size: int, dtype: DTypeLike) -> int:
     """The memory that `block_in` needs."""
     return size * _stride(size) * np.dtype(dtype).itemsize + CACHE_LINE
@@ -63,7 +68,7 @@ class Memory:
     """
 
     def __init__(self, limit_mb: float | None, users: int = 1) -> None:
-        limit = machine_memory() / 4 if limit_mb is None else limit_mb * 2**20
+        limit = cache_bytes(limit_mb)
         #: The bytes set aside for blocks that several threads share.
         self.shared = limit * SHARED_SHARE
         self._each = (limit - self.shared) / users

@@ -2,9 +2,11 @@
 
 from typing import TypeAlias
 
-from gramian._arrays import float_rows
+import numpy as np
+
+from gramian._arrays import fresh
 from gramian._gram.cross import StreamedCross
-from gramian._gram.gram import CrossGram, Gram
+from gramian._gram.gram import READ_COST, CrossGram, Gram
 from gramian._gram.memory import Memory
 from gramian._gram.sharded.cross import ShardedCross
 from gramian._gram.sharded.gram import ShardedGram
@@ -47,9 +49,16 @@ def cross_of(kernel: Kernel, X: Rows, centres: Indices, workers: Workers, exact:
     return StreamedCross(kernel, X, centres, workers, exact)
 
 
-def centres_of(X: Rows, rows: Indices) -> Matrix:
+def centres_of(X: Rows, rows: Indices, workers: Workers) -> Matrix:
     """A float64 copy of these rows on this machine."""
-    return X[rows].astype(float, copy=False) if isinstance(X, ShardedRows) else float_rows(X, rows)
+    if not (isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous):
+        return X[rows].astype(float, copy=False)
+    copy = fresh((len(rows), X.shape[1]), float)
+    # Any other mode would gather into a buffer first.
+    workers.split(
+        lambda part: X.take(rows[part], 0, copy[part], "clip"), len(rows), READ_COST * copy.size
+    )
+    return copy
 
 
 def local(X: Rows) -> Matrix:

@@ -94,10 +94,7 @@ class TiledGram(Gram):
 
         def partial_sums(cut: tuple[Indices, Indices]) -> Floats:
             (down, across), sums = cut, np.zeros((len(cut[0]), 1))
-            tiles = self._program.exact_tiles(left[down], right[across])
-            tiles.add_product(
-                np.arange(len(down)), np.arange(len(across)), weights[None, across], sums
-            )
+            self._program.add_exact_product(left[down], right[across], weights[None, across], sums)
             return sums[:, 0]
 
         cuts = self._exact_cuts(left, right)

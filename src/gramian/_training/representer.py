@@ -9,7 +9,7 @@ import numpy as np
 
 from gramian._gram.cross import StoredCross
 from gramian._gram.gram import CrossGram, Gram, StoredGram
-from gramian._gram.memory import Memory, machine_memory
+from gramian._gram.memory import Memory, cache_bytes
 from gramian._gram.sources import Rows, cross_of, local
 from gramian._gram.tiled import telling_sample, tiled_gram
 from gramian._gram.workers import Workers
@@ -189,9 +189,7 @@ class _OnAllRows(_Solver):
 
     @cached_property
     def _systems(self) -> Systems:
-        limit = self._settings.cache_size
-        room = machine_memory() / 4 if limit is None else limit * 2**20
-        return Systems(self._gram, self._indefinite, room)
+        return Systems(self._gram, self._indefinite, cache_bytes(self._settings.cache_size))
 
 
 class _OnCentres(_Solver):

@@ -87,7 +87,7 @@ def train(
         polish=len(y) <= MAX_ROWS_TO_POLISH and pairs <= MAX_PAIRS_TO_POLISH,
     )
     results = _Results(jobs, run_jobs(problem, jobs, settings, limits))
-    indefinite = _is_indefinite(kernel, problem.bands.gram)
+    indefinite, workers = _is_indefinite(kernel, problem.bands.gram), problem.bands.gram.workers
     del problem  # The support vectors' copy then takes the memory of the working copy and cache.
     if all((outcome.solution.stops == Stop.NO_MARGIN).all() for outcome in results.outcomes):
         raise ValueError(MARGINLESS.format(formulation.nu))
@@ -101,7 +101,7 @@ def train(
     counts = np.bincount(labels[support], minlength=labels.max() + 1)
     expansion = Expansion(
         kernel,
-        np.empty((0, 0)) if kernel is None else centres_of(X, kept[support]),
+        np.empty((0, 0)) if kernel is None else centres_of(X, kept[support], workers),
         np.ascontiguousarray(table[:, support]),
         intercepts,
         exact=results.need_float64(),

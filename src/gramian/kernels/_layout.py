@@ -94,6 +94,13 @@ class Layout(Sides):
     def is_dense(self) -> bool:
         return isinstance(self.right, np.ndarray)
 
+    @property
+    def is_read_in_place(self) -> bool:
+        """Whether the float64 table of the training points is the array that holds them."""
+        X = self.right
+        is_plain = isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous
+        return is_plain and self.left is X and self.origin is None
+
     def values_per_row(self) -> float:
         return float(self.right.size / max(1, self.right.shape[0]))
 

@@ -71,6 +71,16 @@ class Program:
         given = [replace(g, left=g.left[rows], right=g.right[columns]) for g in self.given]
         return Tiles(self._instructions, left, right, given, np.float64)
 
+    def add_exact_product(
+        self, rows: Indices, columns: Indices, weights: Floats, sums: Floats
+    ) -> None:
+        """As `Tiles.add_product` in float64, with a copy of no points but these."""
+        if self.given or not all(layout.is_read_in_place for layout in self.layouts):
+            places = np.arange(len(rows)), np.arange(len(columns))
+            self.exact_tiles(rows, columns).add_product(*places, weights, sums)
+        else:
+            self.tiles(np.float64).add_product(rows, columns, weights, sums)
+
     def fragility(self, rows: Indices, dtype: DTypeLike) -> Floats:
         """A number for each of these right points, largest where rounding does most harm."""
         total = np.zeros(len(rows))
