@@ -21,18 +21,22 @@ CHUNK_ROWS = 10_000
 
 
 def measure(data: Path) -> list[Comparison]:
-    """One worker takes a little over half a minute for each fit."""
+    """With AVX2, two workers take a little over half a minute for each fit."""
     nystrom = KernelRidge(0.01, kernel="rbf", gamma=8, fit_intercept=True, n_centers=2_400)
     exact = KernelRidge(1, kernel="rbf", gamma=2, solver="cg")
-    embeddings = clouds(27_000, 768, 2, 0.06)(data)
+    embeddings = clouds(22_000, 768, 2, 0.06)(data)
     return [
-        compare("Nyström with 2,400 centres", nystrom, "covtype", large_covtype(data, 500_000)),
-        compare("Exact ridge", exact, "covtype", large_covtype(data, 70_000)),
+        compare("Nyström with 2,400 centres", nystrom, "covtype", large_covtype(data, 300_000)),
+        compare("Exact ridge", exact, "covtype", large_covtype(data, 68_000)),
         compare("`SVC`", SVC(C=10, gamma=1 / 768), "768 synthetic features", embeddings),
     ]
 
 
 def compare(name: str, model: Any, data: str, split: Split) -> Comparison:
+    """An SVM's solver optimises the dual. Its primal is only as close as the gap that `tol` leaves.
+
+    The client may use every core, beside one worker as beside two.
+    """
     local_seconds, local = timed(model, split.X, split.y)
     seconds, objectives = {}, {}
     for workers in (1, 2):
