@@ -248,12 +248,14 @@ def test_an_error_that_cannot_travel_keeps_its_words(waves, chunked):
 
 
 def test_a_fit_inside_a_task_is_refused(client):
-    with pytest.raises(ValueError, match="inside a Dask task"):
-        client.submit(lambda: SVR().fit(da.ones((4, 2)), np.arange(4.0))).result()
+    task = client.submit(lambda: SVR().fit(da.ones((4, 2)), np.arange(4.0)))
+    assert "inside a Dask task" in str(task.exception())
 
 
 def test_a_fit_leaves_nothing_on_the_cluster(waves, chunked, client):
     exact = KernelRidge(kernel="rbf", solver="cg")
+    with pytest.raises(ValueError, match="masked values"):
+        exact.fit(da.ma.masked_greater(chunked(waves[0]), 5), waves[1])
     gc.collect()
     gc.disable()
     try:

@@ -57,6 +57,15 @@ class Cluster:
             task, *arguments, workers=[home], allow_other_workers=True, pure=False, **options
         )
 
+    def collect(self, futures: list[Any]) -> list[Any]:
+        """The results of these futures, which are used up."""
+        try:
+            return list(self.wait(lambda: self.client.gather(futures)))
+        finally:
+            # Dask keeps a failed future's error, whose traceback would keep all of X for good.
+            for future in futures:
+                future.release()
+
     def discard(self, future: Any) -> None:
         """Free a result, whoever still refers to it. Any thread may call this, at any time."""
         if self.client.status == "running":

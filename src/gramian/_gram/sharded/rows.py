@@ -72,7 +72,7 @@ class ShardedRows:
         threads, client, grid = cluster.threads(), cluster.client, X.to_delayed()
         chunks = client.compute(grid.ravel().tolist())
         sizes = client.map(_shape, chunks, pure=False)
-        shapes = np.reshape(cluster.wait(lambda: client.gather(sizes)), (*grid.shape, 2))
+        shapes = np.reshape(cluster.collect(sizes), (*grid.shape, 2))
         starts = np.r_[0, np.cumsum(shapes[:, 0, 0])]
         shape = int(starts[-1]), int(shapes[0, :, 1].sum())
         if not min(shape):
@@ -147,7 +147,7 @@ class ShardedRows:
         """Parts that refuse to be computed again with other values, which would mix two Xs."""
         cluster, pairs = self.cluster, list(zip(self.parts, self.homes, strict=True))
         futures = [cluster.submit(_checksum, part, home=home) for part, home in pairs]
-        checksums = cluster.wait(lambda: cluster.client.gather(futures))
+        checksums = cluster.collect(futures)
         parts = [
             cluster.submit(_unchanged, part, checksum, home=home)
             for (part, home), checksum in zip(pairs, checksums, strict=True)
