@@ -252,10 +252,18 @@ def test_a_fit_inside_a_task_is_refused(client):
     assert "inside a Dask task" in str(task.exception())
 
 
+def test_a_failed_chunk_leaves_nothing_but_garbage(waves, chunked, client):
+    def is_empty():
+        gc.collect()
+        return not client.who_has()
+
+    with pytest.raises(ValueError, match="masked values"):
+        SVR().fit(da.ma.masked_greater(chunked(waves[0]), 5), waves[1])
+    assert any(is_empty() or time.sleep(0.2) for _ in range(20)), client.who_has()
+
+
 def test_a_fit_leaves_nothing_on_the_cluster(waves, chunked, client):
     exact = KernelRidge(kernel="rbf", solver="cg")
-    with pytest.raises(ValueError, match="masked values"):
-        exact.fit(da.ma.masked_greater(chunked(waves[0]), 5), waves[1])
     gc.collect()
     gc.disable()
     try:
