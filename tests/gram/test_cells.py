@@ -28,14 +28,21 @@ def categories():
     return sparse.csr_array(np.c_[5 * np.eye(30)[rng.choice(30, ROWS)], rng.random((ROWS, 2))])
 
 
-@pytest.mark.parametrize("points", [plane, categories])
+def numbers_and_codes():
+    return np.c_[plane(), np.eye(30)[np.random.default_rng(1).choice(30, ROWS)]]
+
+
+@pytest.mark.parametrize("points", [plane, categories, numbers_and_codes])
 @pytest.mark.parametrize(("exact", "error"), [(False, 1e-4), (True, 1e-11)])
 def test_products_lose_nothing_by_leaving_out_far_cells(points, exact, error):
     X, rng = points(), np.random.default_rng(1)
     program = Gaussian(1)._bind(X, X)
     assert set(cells.cells_by_precision(program)) == {np.float32, np.float64}
     own = np.sort(rng.permutation(ROWS)[:2000])
-    gram = tiled_gram(program, Workers(2), Memory(10), exact).subset(own)
+    whole = tiled_gram(program, Workers(2), Memory(10), exact)
+    first = rbf_kernel(X, X[:1], gamma=1)[:, 0]
+    np.testing.assert_allclose(whole.product(np.array([0]), np.ones(1)), first, atol=error)
+    gram = whole.subset(own)
     rows, columns, weights = (
         rng.permutation(2000)[:900],
         rng.permutation(2000)[:700],

@@ -39,7 +39,7 @@ class Gram(ABC):
 
     @abstractmethod
     def block(self, rows: Indices, deadline: float = math.inf) -> Values:
-        """K[rows, rows], which the caller must not change."""
+        """K[rows, rows], in an array of the caller's own."""
 
     @abstractmethod
     def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:

@@ -47,7 +47,6 @@ class TiledGram(Gram):
         self._ids = np.arange(program.shape[0])
         self.is_exact = exact or len(self) <= MAX_ROWS_ALWAYS_EXACT
         self._cells = cells_by_precision(program)
-        self._by_cell: Sorted | None = None
         if not self.is_exact:
             self._diagonal = program.diagonal(np.float32)
             self.rounding = self._measure_rounding()
@@ -80,12 +79,16 @@ class TiledGram(Gram):
         return block
 
     def product(self, columns: Indices, weights: Floats, deadline: float = math.inf) -> Floats:
-        return self._product(self._ids, self._ids[columns], weights, deadline)
+        if self.dtype in self._cells:
+            return self._near_product(self._by_cell, columns, weights, deadline)
+        return self._full_product(self._ids, columns, weights, deadline)
 
     def product_on(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> Floats:
-        return self._product(self._ids[rows], self._ids[columns], weights, deadline)
+        if cells := self._cells.get(self.dtype):
+            return self._near_product(cells.sort(self._ids[rows]), columns, weights, deadline)
+        return self._full_product(self._ids[rows], columns, weights, deadline)
 
     def exact_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
@@ -120,7 +123,8 @@ class TiledGram(Gram):
 
     def subset(self, rows: Indices) -> Self:
         part = copy.copy(self)
-        part._ids, part._by_cell = self._ids[rows], None
+        part._ids = self._ids[rows]
+        vars(part).pop("_by_cell", None)
         return part
 
     def exact(self) -> Self:
@@ -140,13 +144,22 @@ class TiledGram(Gram):
             store: Values = np.ndarray((slots, len(self)), self.dtype, buffer)
             yield CachedGram(self, store)
 
-    def _product(self, left: Indices, right: Indices, weights: Floats, deadline: float) -> Floats:
-        tiles = self._program.tiles(self.dtype)
-        if cells := self._cells.get(self.dtype):
-            if left is self._ids and not self._by_cell:
-                self._by_cell = cells.sort(left)
-            rows = (left is self._ids and self._by_cell) or cells.sort(left)
-            return cells.product(tiles, rows, right, weights, self.cost, self.workers, deadline)
+    @cached_property
+    def _by_cell(self) -> Sorted:
+        """All rows. Both precisions have the same cells, and differ only in which are near."""
+        return self._cells[self.dtype].sort(self._ids)
+
+    def _near_product(
+        self, left: Sorted, columns: Indices, weights: Floats, deadline: float
+    ) -> Floats:
+        cells, tiles = self._cells[self.dtype], self._program.tiles(self.dtype)
+        right = self._ids[columns]
+        return cells.product(tiles, left, right, weights, self.cost, self.workers, deadline)
+
+    def _full_product(
+        self, left: Indices, columns: Indices, weights: Floats, deadline: float
+    ) -> Floats:
+        tiles, right = self._program.tiles(self.dtype), self._ids[columns]
         sums = np.zeros((len(left), 1))
 
         def add(part: slice, crew: Crew) -> None:
