@@ -25,6 +25,8 @@ SMALL_TABLE = (1000, 64)
 # Counting shared features takes 128 bytes for each feature, which should stay in cache.
 MAX_INDICATORS = 4096
 SAMPLE_ROWS = 63
+# One row with over this many times the usual squared norm could hide the offset of all others.
+OUTLYING = 10
 CHUNK_VALUES = 1 << 18
 _NO_FEATURES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.int64)
 
@@ -109,7 +111,9 @@ class Layout(Sides):
         if not isinstance(self.right, np.ndarray) or not len(self.right) or self.bytes:
             return self
         sample = np.asarray(_sample(self.right), float)
-        if np.square(sample.mean(axis=0)).sum() <= np.square(sample).sum(axis=1).mean() / 2:
+        norms = np.square(sample).sum(axis=1)
+        usual = norms <= OUTLYING * np.sort(norms)[len(norms) // 2]
+        if np.square(sample[usual].mean(axis=0)).sum() <= norms[usual].mean() / 2:
             return self
         # A median is one of the values, so subtracting it from its neighbours is exact.
         return replace(self, origin=np.sort(sample, axis=0)[len(sample) // 2])
@@ -223,9 +227,10 @@ def as_compressed(X: Matrix) -> "csr_array[Any]":
 
     if not isinstance(X, np.ndarray):
         stored: csr_array[Any] = csr_array(X).astype(float, copy=False)
-        if not stored.has_canonical_format:
+        if not (stored.has_canonical_format and stored.data.all()):
             stored = stored.copy()
             stored.sum_duplicates()
+            stored.eliminate_zeros()
         return stored
 
     # SciPy's own conversion goes through coordinates, and takes five times as long.
