@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gramian._expansion import Expansion, pair_index
+from gramian._expansion import Expansion
 from gramian._training.machine import elected
 from gramian.kernels import Gaussian, Linear, Polynomial
 
@@ -86,6 +86,15 @@ def test_a_rows_bits_depend_on_neither_batch_nor_threads(kernel, density, storag
     np.testing.assert_array_equal(together[::3], apart)
 
 
+def test_stored_zeros_change_no_bit():
+    X, Z, coefficients, intercepts = parts()
+    full = sparse.csr_array(np.ones_like(X))
+    full.data[:] = X.ravel()
+    expansion = Expansion(Gaussian(0.05), Z, coefficients, intercepts[:3])
+    np.testing.assert_array_equal(expansion(full), expansion(X))
+    assert full.nnz == X.size
+
+
 def test_chunks_are_reduced_and_joined_in_order(monkeypatch):
     X, Z, coefficients, intercepts = parts()
     expansion = Expansion(Gaussian(0.05), Z, coefficients, intercepts[:3])
@@ -101,9 +110,24 @@ def test_a_row_too_large_for_float32_is_computed_in_float64_or_named():
         cube(np.array([[2], [1e200]]))
 
 
-def test_pairs_are_numbered_in_libsvms_order():
-    first, second = np.triu_indices(7, 1)
-    assert pair_index(second, first, 7).tolist() == list(range(21))
+@pytest.mark.parametrize(
+    "kernel", [Gaussian(1), Gaussian(1e-9) + Gaussian(1), Gaussian(np.ones(83))], ids=type
+)
+def test_centres_whose_layout_does_not_suit_float32_get_float64(kernel):
+    """Two numbers are mostly zero, so the far one is not kept apart from the codes."""
+    rng = np.random.default_rng(0)
+    rare = rng.normal(size=(200, 2)) * (rng.random((200, 2)) < 0.1)
+    Z = np.c_[250 + rng.normal(size=200), rare, np.eye(80)[rng.choice(80, 200)]]
+    coefficients = rng.normal(size=(1, 200))
+    found = Expansion(kernel, Z, coefficients, np.zeros(1), exact=False)(Z)
+    np.testing.assert_allclose(found, kernel(Z) @ coefficients.T, atol=1e-4)
+
+
+def test_an_outlying_centre_costs_the_others_no_digits():
+    Z = 1e5 + np.random.default_rng(0).normal(size=(50, 3))
+    Z[0, 0] = -1e8
+    found = Expansion(Gaussian(0.05), Z, np.ones((1, 50)), np.zeros(1), exact=False)(Z)
+    np.testing.assert_allclose(found[:, 0], KERNELS[2][1](Z, Z).sum(axis=1), rtol=1e-6)
 
 
 def test_nothing_to_compute_gives_an_empty_result():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gramian._coefficients import CoefficientTable
 from gramian._gram.workers import MOST_WORK_PER_TASK, Workers
 from gramian._native.loops import Crew
 from gramian._types import Floats, Indices, Matrix
@@ -21,9 +22,12 @@ from gramian.kernels._tiles import STRIP, Tiles
 CHUNK_VALUES = 1 << 23
 # Smaller chunks stay in cache and give each thread its own, but each packs the centres again.
 CACHED_VALUES, MIN_CHUNK_ROWS = 1 << 19, 512
-# Classes are small if all kernel values of a row take under this much work for each sum by class
-# and slot. Their centres cost little to pack.
+# Classes are small if a row's kernel values take under this much work for each of its sums by class
+# and slot. Their centres cost little to pack, so their chunks may be short enough to stay in cache.
 SMALL_CLASS_WORK, MIN_ROWS_OF_SMALL_CLASSES = 20, 8
+# Float32 is given up where expanded distances magnify its rounding by more than the first number,
+# and that rounding times the largest coefficient is above the second.
+MAX_MAGNIFICATION, MAX_ERROR = 25, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +40,10 @@ class Expansion:
     #: One column for each centre. One row for each output, unless there are `class_sizes`.
     coefficients: Floats
     intercepts: Floats
-    #: Whether kernel values must be float64.
+    #: Whether the fit found that kernel values must be float64.
     exact: bool = True
-    #: For one output for each pair of classes (0, 1), (0, 2), …: how many of the centres, in
-    #: order, belong to each class. As in LIBSVM, the pair i < j weighs class i's centres by row
-    #: j − 1 of the coefficients, and class j's by row i.
+    #: For one output for each pair of classes: how many of the centres, in order, belong to each
+    #: class. `CoefficientTable` says how the coefficients are then read.
     class_sizes: Indices | None = None
 
     def __call__(
@@ -80,23 +83,17 @@ class Expansion:
         """w = Σ coefficient · centre for each output, which is all that a linear kernel needs."""
         if isinstance(centres := self.centres, np.ndarray):
             # Unlike BLAS, einsum gives the same bits for any number of threads.
-            sums = [np.einsum("tc,cf->ft", table, centres[own]) for own, table in self._classes]
-            return np.ascontiguousarray(self._by_output(np.array(sums)).T)
+            classes = self._table.by_class
+            sums = [np.einsum("tc,cf->ft", values, centres[own]) for own, values in classes]
+            return np.ascontiguousarray(self._table.outputs(np.array(sums)).T)
         from scipy.sparse import csr_array
 
-        shape = len(self.intercepts), self.coefficients.shape[1]
-        slots, columns = np.nonzero(self.coefficients)
-        outputs = slots
-        if self.class_sizes is not None:
-            owners = np.repeat(np.arange(len(self.class_sizes)), self.class_sizes)[columns]
-            outputs = pair_index(owners, slots + (slots >= owners), len(self.class_sizes))
-        by_output = csr_array((self.coefficients[slots, columns], (outputs, columns)), shape=shape)
         # A sparse product allocates for every feature, even those that no centre has.
         used, features = np.unique(centres.indices, return_inverse=True)
         parts = centres.data, features, centres.indptr
-        w = by_output @ csr_array(parts, shape=(shape[1], len(used)))
+        w = self._table.by_output() @ csr_array(parts, shape=(centres.shape[0], len(used)))
         w.sort_indices()
-        return csr_array((w.data, used[w.indices], w.indptr), (shape[0], centres.shape[1]))
+        return csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], centres.shape[1]))
 
     @cached_property
     def _program(self) -> Program:
@@ -106,30 +103,31 @@ class Expansion:
         return self.kernel._bind(right[:1], right)
 
     @cached_property
-    def _by_class(self) -> tuple[Indices, Floats, Indices]:
-        """The centres' numbers, their coefficients, and where each class starts and one ends."""
-        table = np.ascontiguousarray(self.coefficients, float)
-        sizes = [table.shape[1]] if self.class_sizes is None else self.class_sizes
-        return np.arange(table.shape[1]), table, np.cumsum([0, *sizes], dtype=np.int64)
+    def _table(self) -> CoefficientTable:
+        return CoefficientTable(self.coefficients, self.class_sizes)
 
     @cached_property
-    def _classes(self) -> list[tuple[Indices, Floats]]:
-        """Each class's centres, and their coefficients."""
-        centres, table, edges = self._by_class
-        return [(centres[a:b], table[:, a:b]) for a, b in itertools.pairwise(edges)]
+    def _uses_tiles(self) -> bool:
+        """Whether kernel values between rows and centres are computed at all."""
+        is_nonlinear = self.kernel is not None and type(self.kernel) is not Linear
+        return is_nonlinear and self.coefficients.size > 0
+
+    @cached_property
+    def _dtype(self) -> DTypeLike:
+        """The fit judged float32 on the layout of its rows. That of the centres can be worse."""
+        if self.exact or not self._uses_tiles:
+            return np.float64
+        if (magnification := self._program.magnification()) <= MAX_MAGNIFICATION:
+            return np.float32
+        error = magnification * float(np.finfo(np.float32).eps) * np.abs(self.coefficients).max()
+        return np.float32 if error <= MAX_ERROR else np.float64
 
     @cached_property
     def _has_small_classes(self) -> bool:
-        if self.class_sizes is None or self.kernel is None or type(self.kernel) is Linear:
+        if self.class_sizes is None or not self._uses_tiles:
             return False
         slots, centres = self.coefficients.shape
         return bool(centres * self._program.cost < SMALL_CLASS_WORK * slots**2)
-
-    @cached_property
-    def _halves(self) -> tuple[Indices, Indices]:
-        """For each pair, where its two classes' sums stand among those by class and slot."""
-        (first, second), slots = np.triu_indices(len(self._classes), 1), len(self.coefficients)
-        return first * slots + second - 1, second * slots + first
 
     @cached_property
     def _sparse_weights(self) -> tuple[Layout, Any]:
@@ -137,7 +135,7 @@ class Expansion:
         return layout, layout.right.T.tocsr()
 
     def _finite_values(self, X: Matrix, workers: Workers | None, start: int) -> Floats:
-        values = self._values(X, workers, np.float64 if self.exact else np.float32)
+        values = self._values(X, workers, self._dtype)
         if np.count_nonzero(np.isfinite(values)) == values.size:
             return values
         # A row far larger than any seen in training can overflow float32 alone.
@@ -155,45 +153,44 @@ class Expansion:
             raise ValueError(f"X has {X.shape[1]} features, but the model has {self.features}.")
         if type(self.kernel) is Linear:
             return self._through_weights(X, workers) + self.intercepts
-        sums = np.zeros((len(self._classes), X.shape[0], len(self.coefficients)))
+        table = self._table
+        sums = np.zeros((table.classes, X.shape[0], table.slots))
         if self.kernel is None:
-            for (own, table), total in zip(self._classes, sums, strict=True):
-                total[:] = Linear()(X[:, own], table)
-        elif self.coefficients.size:
-            self._add_products(self._program.tiles_for(X, dtype), sums, workers)
-        return self._by_output(sums) + self.intercepts
+            for (own, values), total in zip(table.by_class, sums, strict=True):
+                total[:] = Linear()(X[:, own], values)
+        elif self._uses_tiles:
+            tiles = self._program.tiles_for(X, dtype)
+            if not tiles.given and (X.shape[0] == 1 or self._has_small_classes):
+                self._add_classes_at_once(tiles, sums)
+            else:
+                self._add_runs_of_centres(tiles, sums, workers)
+        return table.outputs(sums) + self.intercepts
 
-    def _add_products(self, tiles: Tiles, sums: Floats, workers: Workers | None) -> None:
-        classes, count, slots = sums.shape
-        rows, (centres, table, edges) = np.arange(count), self._by_class
-        work = count * (self._program.cost + 2 * slots)
-        if not tiles.given and (count == 1 or self._has_small_classes):
-            # One native call takes all classes, each with the rows repeated.
-            pieces = np.arange(classes + 1) * count, edges
-            repeated = rows[None].repeat(classes, axis=0).ravel()
-            tiles.add_product_in_pieces(repeated, centres, table, sums.reshape(-1, slots), pieces)
-            return
-        # Long work is cut between centres, since each cut between rows packs them all again.
-        step = STRIP * max(1, int(MOST_WORK_PER_TASK / STRIP / max(1, work)))
+    def _add_classes_at_once(self, tiles: Tiles, sums: Floats) -> None:
+        """One native call takes all classes, each with the rows repeated."""
+        table, (classes, count, slots) = self._table, sums.shape
+        rows = np.arange(count)[None].repeat(classes, axis=0).ravel()
+        edges = np.arange(classes + 1) * count, table.edges
+        flat = sums.reshape(-1, slots)
+        tiles.add_product_in_pieces(rows, table.centres, table.values, flat, edges)
+
+    def _add_runs_of_centres(self, tiles: Tiles, sums: Floats, workers: Workers | None) -> None:
+        """Long work is cut between centres, since each cut between rows packs them all again."""
+        table, rows = self._table, np.arange(sums.shape[1])
+        work_per_centre = len(rows) * (self._program.cost + 2 * table.slots)
+        # A cut between two strips changes no sum's order.
+        step = STRIP * max(1, int(MOST_WORK_PER_TASK / STRIP / max(1, work_per_centre)))
         runs = [
             (total, slice(first, min(first + step, end)))
-            for total, (begin, end) in zip(sums, itertools.pairwise(edges), strict=True)
+            for total, (begin, end) in zip(sums, itertools.pairwise(table.edges), strict=True)
             for first in range(begin, end, step)
         ]
 
         def add(part: slice, crew: Crew | None) -> None:
             for total, own in runs[part]:
-                tiles.add_product(rows, centres[own], table[:, own], total, crew)
+                tiles.add_product(rows, table.centres[own], table.values[:, own], total, crew)
 
-        _share(workers, add, len(runs), work * len(centres))
-
-    def _by_output(self, sums: Floats) -> Floats:
-        """From sums by class, row and slot of the coefficients, to sums by row and output."""
-        if self.class_sizes is None:
-            return np.asarray(sums[0])
-        classes, rows, slots = sums.shape
-        by_row, (first, second) = sums.swapaxes(0, 1).reshape(rows, classes * slots), self._halves
-        return np.asarray(by_row.take(first, axis=1) + by_row.take(second, axis=1))
+        _share(workers, add, len(runs), work_per_centre * len(table.centres))
 
     def _through_weights(self, X: Matrix, workers: Workers | None) -> Floats:
         if not (isinstance(self.weights, np.ndarray) and isinstance(X, np.ndarray)):
@@ -218,9 +215,3 @@ def _share(
         task(slice(None), None)
     else:
         workers.share(task, count, work)
-
-
-def pair_index(one: Indices, other: Indices, classes: int) -> Indices:
-    """Where the pair of these two classes stands among (0, 1), (0, 2), …, (1, 2), …"""
-    first, second = np.minimum(one, other), np.maximum(one, other)
-    return np.asarray(first * (2 * classes - first - 3) // 2 + second - 1)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gramian._expansion import pair_index
+from gramian._coefficients import pair_index
 from gramian._solvers.batch import Piece
 from gramian._solvers.working_set import WHOLE_BLOCK
 from gramian._types import Indices

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gramian._coefficients import pair_index
 from gramian._estimators.classifiers import SVC, BaseClassifier, NuSVC
 from gramian._estimators.named_kernels import is_plain_callable
 from gramian._estimators.one_class import OneClassSVM
 from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.svm import BaseSVM
-from gramian._expansion import pair_index
 from gramian._formats.chunks import name_of
 from gramian._formats.libsvm_model import (
     LibsvmModel,

@@ -1,5 +1,6 @@
 """The geometries that a kernel's formula is written in, bound to two sets of points."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -114,9 +115,9 @@ class Points(Sides):
             far = far[np.argsort(-self._ranges[far])[:MAX_FEATURES_TO_SPLIT]]
         # Apart from the numbers, indicators are faster, and their expansion is exact.
         if not len(apart := np.union1d(far, layout.numbers_among_indicators())):
-            return _expanded(layout)
+            return _expanded(layout, length_scale)
         dense, rest = layout.split(apart)
-        return _differences(dense.centred()) + _expanded(rest)
+        return _differences(dense.centred()) + _expanded(rest, length_scale)
 
     @cached_property
     def layout(self) -> Layout:
@@ -168,5 +169,6 @@ def _differences(layout: Layout) -> Term:
     return Term(Op.SQUARED_DIFFERENCES, layout=layout)
 
 
-def _expanded(layout: Layout) -> Term:
-    return Term(Op.EXPANDED_DISTANCE, (Term(Op.DOT, layout=layout),), layout=layout)
+def _expanded(layout: Layout, length_scale: float = math.inf) -> Term:
+    dots = Term(Op.DOT, layout=layout)
+    return Term(Op.EXPANDED_DISTANCE, (dots,), layout=layout, length_scale=length_scale)

@@ -1,6 +1,7 @@
 """A kernel bound to data: the instructions for the native module, and the tables they read."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -87,6 +88,18 @@ class Program:
         for table in self.tiles(dtype).right:
             total += table.squared_norms[rows]
         return total
+
+    def magnification(self) -> float:
+        """How much expanding distances magnifies rounding: the mean ‖z‖², in length scales."""
+        tables, largest = self.tiles(np.float32).right, 0.0
+        # Equal operands are one term, but each reader holds its own, with its own length scale.
+        for term in (operand for reader in self._terms for operand in reader.operands):
+            if term.layout and term.length_scale < math.inf:
+                table = tables[self.layouts.index(term.layout)]
+                if not table.indicators:
+                    mean = float(table.squared_norms.mean(dtype=float))
+                    largest = max(largest, mean / term.length_scale / term.length_scale)
+        return largest
 
     def diagonal(self, dtype: DTypeLike) -> Floats:
         """k(z, z) for each right point, from its working copy in `dtype`."""

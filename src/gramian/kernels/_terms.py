@@ -1,6 +1,7 @@
 """A kernel's formula as a tree of operations, each of which the native module runs on a tile."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from gramian.kernels._given import Given
@@ -36,6 +37,8 @@ class Term:
     b: float = 0.0
     layout: Layout | None = None
     given: Given | None = None
+    #: The distance at which an expanded one has to be accurate. It changes no value.
+    length_scale: float = field(default=math.inf, compare=False)
 
     def __add__(self, other: "Term | float") -> "Term":
         if isinstance(other, Term):

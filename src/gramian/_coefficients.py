@@ -1,0 +1,68 @@
+"""Which coefficients weigh which centres in each output, with or without pairs of classes."""
+
+import itertools
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramian._types import Floats, Indices
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class CoefficientTable:
+    """One column for each centre, class by class, and one row for each *slot*.
+
+    With `class_sizes` the outputs are the pairs of classes (0, 1), (0, 2), … As in LIBSVM, the pair
+    i < j weighs class i's centres by slot j − 1, and class j's by slot i. Without them, all centres
+    form one class, and each slot is an output.
+    """
+
+    def __init__(self, coefficients: Floats, class_sizes: Indices | None) -> None:
+        self.values = np.ascontiguousarray(coefficients, float)
+        self.slots, count = self.values.shape
+        self.centres = np.arange(count)
+        self._is_paired = class_sizes is not None
+        sizes = [count] if class_sizes is None else class_sizes
+        self.classes = len(sizes)
+        #: Where each class starts, and where the last one ends.
+        self.edges: Indices = np.cumsum([0, *sizes], dtype=np.int64)
+
+    @cached_property
+    def by_class(self) -> list[tuple[Indices, Floats]]:
+        """Each class's centres, and their coefficients."""
+        return [(self.centres[a:b], self.values[:, a:b]) for a, b in itertools.pairwise(self.edges)]
+
+    def outputs(self, sums: Floats) -> Floats:
+        """From sums by class, row and slot, to sums by row and output."""
+        if not self._is_paired:
+            return np.asarray(sums[0])
+        classes, rows, slots = sums.shape
+        by_row, (first, second) = sums.swapaxes(0, 1).reshape(rows, classes * slots), self._halves
+        return np.asarray(by_row.take(first, axis=1) + by_row.take(second, axis=1))
+
+    def by_output(self) -> "csr_array[Any]":
+        """The coefficients with one row for each output."""
+        from scipy.sparse import csr_array
+
+        if not self._is_paired:
+            return csr_array(self.values)
+        slots, centres = np.nonzero(self.values)
+        owners = np.repeat(np.arange(self.classes), np.diff(self.edges))[centres]
+        pairs = pair_index(owners, slots + (slots >= owners), self.classes)
+        shape = self.classes * (self.classes - 1) // 2, len(self.centres)
+        return csr_array((self.values[slots, centres], (pairs, centres)), shape=shape)
+
+    @cached_property
+    def _halves(self) -> tuple[Indices, Indices]:
+        """For each pair, where its two classes' sums stand among those by class and slot."""
+        first, second = np.triu_indices(self.classes, 1)
+        return first * self.slots + second - 1, second * self.slots + first
+
+
+def pair_index(one: Indices, other: Indices, classes: int) -> Indices:
+    """Where the pair of these two classes stands among (0, 1), (0, 2), …, (1, 2), …"""
+    first, second = np.minimum(one, other), np.maximum(one, other)
+    return np.asarray(first * (2 * classes - first - 3) // 2 + second - 1)
