@@ -27,6 +27,7 @@ def never_computed():
         gramian.KernelSearchCV(SVR()).fit,
         features.Nystroem().fit,
         lambda X, y: gramian.leave_one_out(SVR(), X, y),
+        lambda X, y: gramian.duality.verify(SVR().fit(np.eye(20), y), X, y),
         SVR(kernel="precomputed").fit,
         KernelRidge(kernel=np.dot).fit,
     ],

@@ -69,7 +69,7 @@ def require_local(X: Any, who: str) -> None:
     if is_dask(X):
         raise TypeError(
             f"{who} cannot run on a Dask array. Pass X.compute() if it fits on this machine. "
-            "SVC, NuSVC, SVR, NuSVR, OneClassSVM and KernelRidge leave their rows on the cluster."
+            "The SVMs, KernelRidge and models with n_centers can fit and predict on a cluster."
         )
 
 

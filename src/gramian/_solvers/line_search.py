@@ -19,20 +19,24 @@ def line_minimum(
     """A length near 1 where the slope is zero, or within the share `flat` of what it is at 0."""
     from scipy.optimize import brentq
 
-    def rise(length: float) -> float:
-        return found if abs(found := slope(length)) < WALL else WALL
-
-    if not (first := rise(0)) < 0:
+    if not (first := _rise(0, slope)) < 0:
         return 0.0
     short, length = 0.0, 1.0
     for _ in range(MAX_DOUBLINGS):
-        if abs(last := rise(length)) <= -flat * first:
+        if abs(last := _rise(length, slope)) <= -flat * first:
             break
         if last > 0:
-            length = brentq(rise, short, length, xtol=EPSILON**2, rtol=4 * EPSILON, disp=False)
+            # SciPy leaves its function in a reference cycle, where `slope` would keep its matrices.
+            length = brentq(
+                _rise, short, length, (slope,), xtol=EPSILON**2, rtol=4 * EPSILON, disp=False
+            )
             break
         short, length = length, 2 * length
     # Where the function is not convex, that may be a valley that lies higher than the start.
     highest = (start := value(0)) + ROUNDING * abs(start)
     lengths = length * 0.5 ** np.arange(MAX_HALVINGS)
     return float(next((length for length in lengths if value(length) <= highest), 0))
+
+
+def _rise(length: float, slope: Callable[[float], float]) -> float:
+    return found if abs(found := slope(length)) < WALL else WALL

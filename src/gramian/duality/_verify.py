@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gramian._estimators.inputs import require_local
 from gramian._estimators.lasso import Lasso
 from gramian._estimators.predictor import Predictor
 from gramian._estimators.representer_fit import BaseRepresenter
@@ -103,6 +104,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     >>> verify(model, X, y).faults[0]
     'intercept_ was changed after the fit.'
     """
+    require_local(X, "verify")
     if isinstance(model, Pipeline):
         if len(model) == 1:
             return verify(model[-1], X, y, sample_weight)
