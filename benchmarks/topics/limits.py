@@ -18,6 +18,8 @@ MOMENTS = (0.3, 1.0, 2.5)
 
 
 def measure(data: Path) -> list[Comparison]:
+    # A shell starts a job in the background with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     comparisons = []
     for name in ("covtype", "mnist"):
         split, params = WORKLOADS[name].data(data), WORKLOADS[name].params
