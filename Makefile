@@ -38,7 +38,7 @@ sanitized-tests: $(VENV)/with-test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
 	    $(BIN)/python -m pytest --capture=sys tests/native tests/formats/test_libsvm_text.py \
-	    src/gramian/_estimators \
+	    tests/kernels/test_bytes.py tests/kernels/test_indicators.py src/gramian/_estimators \
 	    tests/storage/test_files.py::test_a_loaded_model_is_the_saved_one_bit_for_bit
 
 clean:
