@@ -1,7 +1,6 @@
 """Kernel ridge regression."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -238,10 +237,7 @@ class KernelRidge(cluster.ScoresOnCluster, MultiOutputMixin, RegressorMixin, Bas
             if bar and violation > self.tol:
                 bar(math.log(violation) / math.log(self.tol) if violation < 1 else 0, violation)
 
-        deadline = math.inf if self.max_time is None else time.monotonic() + self.max_time
-        return Limits(
-            Limits.max_steps if self.max_iter < 0 else self.max_iter, deadline, watch=watch
-        )
+        return replace(Limits.from_now(self.max_iter, self.max_time), watch=watch)
 
     def _solve_exactly(
         self, kernel: Kernel | None, points: Rows, ridge: Ridge, limits: Limits

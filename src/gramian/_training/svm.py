@@ -1,7 +1,6 @@
 """Trains any of the five SVMs on validated arrays."""
 
 import math
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +63,7 @@ def train(
     class_weights : multiplies the weights of each class, but not in calibrating probabilities.
     guess : coefficients to start from, laid out as in `Expansion` with a column for every row.
     """
-    deadline = time.monotonic() + (math.inf if settings.max_time is None else settings.max_time)
+    limits = Limits.from_now(settings.max_iter, settings.max_time)
     kept = np.flatnonzero(weights > 0)
     y, weights = y[kept], weights[kept]
     labels = y.astype(np.int64) if formulation.classifies else np.zeros(len(y), np.int64)
@@ -80,12 +79,8 @@ def train(
         None if seed is None else probability.assign_folds(labels, seed),
     )
     pairs = sum(len(job.outputs) for job in jobs)
-    limits = Limits(
-        Limits.max_steps if settings.max_iter < 0 else settings.max_iter,
-        deadline,
-        settings.shrinking,
-        polish=len(y) <= MAX_ROWS_TO_POLISH and pairs <= MAX_PAIRS_TO_POLISH,
-    )
+    polish = len(y) <= MAX_ROWS_TO_POLISH and pairs <= MAX_PAIRS_TO_POLISH
+    limits = replace(limits, shrinking=settings.shrinking, polish=polish)
     results = _Results(jobs, run_jobs(problem, jobs, settings, limits))
     indefinite, workers = _is_indefinite(kernel, problem.bands.gram), problem.bands.gram.workers
     del problem  # The support vectors' copy then takes the memory of the working copy and cache.
