@@ -12,7 +12,6 @@ from gramian._auto.folds import Folds
 from gramian._auto.intervals import Intervals
 from gramian._auto.learned import LearnedClassifier
 from gramian._auto.model import Decision, TableModel
-from gramian._auto.thresholds import ThresholdGoal
 from gramian._auto.validation import HeldOutRows, pair_numbers
 from gramian._training.probability import fit_platt
 from gramian._types import Floats
@@ -23,13 +22,7 @@ LEAST_WEIGHT = 1e-6
 TINY = 1e-100
 
 
-def calibrated(
-    model: TableModel,
-    data: RawData,
-    held: HeldOutRows,
-    folds: Folds,
-    goal: ThresholdGoal | None = None,
-) -> TableModel:
+def calibrated(model: TableModel, data: RawData, held: HeldOutRows, folds: Folds) -> TableModel:
     """With the intervals, or the probabilities and threshold, that out-of-fold predictions give."""
     if not len((held := held[held.weights > 0]).rows):
         return model
@@ -37,12 +30,11 @@ def calibrated(
         group_size = len(held.rows) / len(np.unique(folds.groups[held.rows]))
         if not isinstance(model._estimator, LearnedClassifier):
             model = replace(model, _platt=platt_sigmoids(held, model.classes_, group_size))
-        if goal is None:
+        if data.goal is None:
             return model
         probabilities = held.with_probabilities(model, data.positive).probabilities
-        threshold = goal.choose(
-            probabilities, held.truth == held.classes[data.positive], held.weights
-        )
+        is_positive = held.truth == held.classes[data.positive]
+        threshold = data.goal.choose(probabilities, is_positive, held.weights)
         return replace(model, _decision=Decision(data.positive, threshold))
     # Rows that depend on one another have like errors, and one must not predict the other's.
     time = folds.dependence.time
@@ -52,18 +44,22 @@ def calibrated(
 
 
 def cross_calibrated(
-    model: TableModel,
-    data: RawData,
-    held: HeldOutRows,
-    folds: Folds,
-    goal: ThresholdGoal | None = None,
+    model: TableModel, data: RawData, held: HeldOutRows, folds: Folds
 ) -> Iterator[tuple[TableModel, HeldOutRows]]:
     """Each fold's rows, with the model as the other folds calibrate it. A lone fold has itself."""
     numbers = folds.numbers(held.rows)
     for number in np.unique(numbers):
         others = (numbers != number) & (held.weights > 0)
         known = held[others] if others.any() else held
-        yield calibrated(model, data, known, folds, goal), held[numbers == number]
+        yield calibrated(model, data, known, folds), held[numbers == number]
+
+
+def with_probabilities(
+    model: TableModel, data: RawData, held: HeldOutRows, folds: Folds
+) -> HeldOutRows:
+    """The rows of two classes, with the probabilities and threshold that the other folds give."""
+    pairs = cross_calibrated(model, data, held, folds)
+    return HeldOutRows.joined([rows.with_probabilities(own, data.positive) for own, rows in pairs])
 
 
 def platt_sigmoids(held: HeldOutRows, classes: NDArray[Any], group_size: float) -> Floats:

@@ -13,12 +13,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gramian._auto.data import Dependence, RawData, TargetKind
+from gramian._auto.data import (
+    Dependence,
+    RawData,
+    TargetKind,
+    find_copies,
+    in_own_order,
+    merged_copies,
+    parsed_columns,
+)
 from gramian._auto.explanation import EffectCurve, Explanation
 from gramian._auto.folds import Folds, make_folds
 from gramian._auto.learning import HELD_OUT_ROWS, LearningSettings, can_merge_copies, learn_model
 from gramian._auto.model import TableModel
-from gramian._auto.preparation import find_copies, in_own_order, merged_copies, parsed_columns
 from gramian._runtime.limits import Limits
 from gramian._runtime.progress import bar
 from gramian._tables.frames import array_as_table, as_table, columns_of

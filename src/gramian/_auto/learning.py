@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import skew
 
-from gramian._auto.calibration import calibrated, cross_calibrated
-from gramian._auto.data import Dependence, RawData, TargetKind
+from gramian._auto.calibration import calibrated, with_probabilities
+from gramian._auto.data import Dependence, RawData, TargetKind, merged_copies
 from gramian._auto.folds import Folds
 from gramian._auto.learned import LearnedClassifier, LearnedRegressor, fingerprint
 from gramian._auto.links import ClassLink, TargetLink
 from gramian._auto.model import TableModel
-from gramian._auto.preparation import merged_copies
-from gramian._auto.thresholds import ThresholdGoal
 from gramian._auto.training import TrainingResult
 from gramian._auto.validation import HeldOutRows
 from gramian._estimators.convergence import warn_unconverged
@@ -60,12 +58,7 @@ class LearningSettings:
     progress: Callable[[float], None]
 
 
-def learn_model(
-    data: RawData,
-    folds: Folds | None,
-    settings: LearningSettings,
-    goal: ThresholdGoal | None = None,
-) -> TrainingResult:
+def learn_model(data: RawData, folds: Folds | None, settings: LearningSettings) -> TrainingResult:
     """The ensemble has a member for each fold. Without folds, nothing is calibrated."""
     start, places, distinct = monotonic(), np.arange(len(data)), data
     if folds and can_merge_copies(data, folds.dependence):
@@ -81,12 +74,9 @@ def learn_model(
     if not folds:
         return TrainingResult(model, None, None, None, fit_seconds, 0)
     held = _for_each_copy(held, places, data)
-    model = calibrated(model, data, held, folds := folds.testing(held.rows), goal)
+    model = calibrated(model, data, held, folds := folds.testing(held.rows))
     if len(data.classes) == 2:
-        pairs = cross_calibrated(model, data, held, folds, goal)
-        held = HeldOutRows.joined(
-            [rows.with_probabilities(by, data.positive) for by, rows in pairs]
-        )
+        held = with_probabilities(model, data, held, folds)
     return TrainingResult(model, None, held, folds, fit_seconds, monotonic() - start)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn import metrics
 
 from gramian._auto.data import RawData, TargetKind
-from gramian._auto.thresholds import ThresholdGoal
 from gramian._auto.validation import HeldOutRows
 
 #: None where the rows do not define it.
@@ -83,11 +82,11 @@ USUAL = {
 }
 
 
-def choose_metric(text: str | None, data: RawData, *, balanced: bool, decides: bool) -> str:
-    """Where a threshold `decides`, the ranking matters, and not the estimator's own boundary."""
+def choose_metric(text: str | None, data: RawData, *, balanced: bool) -> str:
+    """Where a threshold decides, the ranking matters, and not the estimator's own boundary."""
     kind, classes = data.kind, len(data.classes)
     if text is None:
-        return "auc" if decides else "balanced_accuracy" if balanced else USUAL[kind][0]
+        return "auc" if data.goal else "balanced_accuracy" if balanced else USUAL[kind][0]
     name = text.strip().lower().replace("-", "_")
     fitting = OF_CLASSES + OF_TWO_CLASSES * (classes < 3) if classes else OF_REGRESSION
     if (name := ALIASES.get(name, name)) not in fitting:
@@ -97,12 +96,7 @@ def choose_metric(text: str | None, data: RawData, *, balanced: bool, decides: b
 
 
 def scores(
-    rows: HeldOutRows,
-    data: RawData,
-    also: str | None,
-    goal: ThresholdGoal | None = None,
-    *,
-    is_labeled: bool = True,
+    rows: HeldOutRows, data: RawData, also: str | None, *, is_labeled: bool = True
 ) -> dict[str, Any]:
     """The usual metrics and `also`, beside the baseline's. One class is scored as two."""
     results: dict[str, Any] = {"rows": len(rows.predicted)}
@@ -115,7 +109,7 @@ def scores(
         return results
     names, first = dict.fromkeys(filter(None, (*USUAL[kind], also))), USUAL[kind][0]
     results |= {name: METRICS[name](rows) for name in names}
-    if goal:
+    if goal := data.goal:
         predicted, wrong = rows.predicted == rows.classes[1], rows.predicted != rows.truth
         weights = rows.weights * predicted
         results["precision"] = float(np.average(~wrong, weights=weights)) if weights.any() else None

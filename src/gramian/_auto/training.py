@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, Self
@@ -18,15 +17,15 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
 from gramian import SVC, KernelRidge, KernelSearchCV, NuSVC, leave_one_out
-from gramian._auto.calibration import calibrated, cross_calibrated
+from gramian._auto.calibration import calibrated, with_probabilities
 from gramian._auto.data import RawData, TargetKind
 from gramian._auto.folds import DEFAULT_FOLDS, LOO, Folds, Split, shuffled
 from gramian._auto.metrics import SCORERS
 from gramian._auto.model import TableModel
 from gramian._auto.spec import ModelSpec, features, standardized_target, takes
-from gramian._auto.thresholds import ThresholdGoal
 from gramian._auto.validation import HeldOutRows, out_of_fold, seconds_until
 from gramian._estimators.convergence import gathered_warnings
+from gramian._runtime.progress import bar
 from gramian._tables.wording import notice
 from gramian._types import Indices, Matrix
 
@@ -35,9 +34,6 @@ TUNING_SHARE = 0.6
 #: These belong to the run, not to the model.
 IDLE = {"verbose": False, "n_jobs": None, "max_time": None}
 
-#: For a stage's name, a callback that takes the share of it that is done.
-Stages = Callable[[str], AbstractContextManager[Callable[[float], None]]]
-
 # Features that are prepared anew without each row cost each candidate a fit for each row.
 MAX_ROWS_TO_TUNE_BY_LOO = 200
 # A fold's rows train the other folds' models, which leaves their choice a third of the winner's
@@ -45,6 +41,8 @@ MAX_ROWS_TO_TUNE_BY_LOO = 200
 MAX_ROWS_TO_NEST, INNER_FOLDS = 100, 3
 
 Candidate = dict[str, float]
+#: A candidate, and the held-out rows without which it was chosen.
+Choice = tuple[ModelSpec, Indices]
 
 
 @dataclass(frozen=True)
@@ -52,8 +50,8 @@ class Tuning:
     search: KernelSearchCV
     #: Rounded as they are printed, so that giving them makes the very same model.
     best: Candidate
-    #: The held-out rows without which other values were chosen, and those values.
-    others: list[tuple[Indices, Candidate]]
+    #: The best comes first, and has all the rows that no other has.
+    choices: list[Choice]
 
 
 @dataclass(frozen=True)
@@ -73,51 +71,59 @@ def fit(
     folds: Folds | None,
     tune_by: str | None,
     max_time: float | None,
-    stages: Stages,
-    goal: ThresholdGoal | None = None,
     *,
-    with_probabilities: bool = False,
+    scores_probabilities: bool,
 ) -> TrainingResult:
     """Without a metric to tune by, the model is fitted as it is specified.
 
-    With a `goal` or `with_probabilities`, the out-of-fold rows of two classes get probabilities.
-    Each fold's candidate is then validated on the other folds too, to be calibrated there.
+    With a threshold or `scores_probabilities`, out-of-fold rows of two classes get probabilities.
     """
     start, seconds, tuning = monotonic(), math.inf if max_time is None else max_time, None
     if folds and tune_by:
-        with stages("Tuning") as progress:
-            tuning = tune(spec, data, folds, tune_by, start + TUNING_SHARE * seconds, progress)
-    fit_start, best = monotonic(), spec.with_values(tuning.best if tuning else {})
-    model = best.fit(data, verbose=True, max_time=seconds_until(start + seconds))
+        with bar("Tuning") as progress:
+            tuning = _tune(spec, data, folds, tune_by, start + TUNING_SHARE * seconds, progress)
+    fit_start, deadline, held = monotonic(), start + seconds, None
+    best = spec.with_values(tuning.best if tuning else {})
+    model = best.fit(data, verbose=True, max_time=seconds_until(deadline))
     model._estimator.set_params(**{k: v for k, v in IDLE.items() if takes(spec.estimator, k)})
     fit_seconds = monotonic() - fit_start
-    if not folds:
-        return TrainingResult(model, None, None, None, fit_seconds, 0)
-    others = tuning.others if tuning else []
-    calibrates = len(data.classes) == 2 and bool(goal or with_probabilities)
-    runs = [(best, folds, np.arange(len(data)))] + [
-        (spec.with_values(values), folds if calibrates else folds.testing(rows), rows)
-        for rows, values in others
-    ]
-    total, scored = sum(len(own) for _, own, _ in runs), list[HeldOutRows]()
-    with stages("Validating") as progress:
-        steps = (progress(done / total) for done in itertools.count(1))
-        for number, (candidate, own, rows) in enumerate(runs):
-            scored = [part[~np.isin(part.rows, rows)] for part in scored]
-            parts = _validate(candidate, own, data, start + seconds, steps.__next__)
-            if not parts and number == 0:
-                break
-            if parts and number == 0:
-                model = calibrated(model, data, HeldOutRows.joined(parts), folds, goal)
-            if parts and calibrates and model._platt is not None:
-                pairs = cross_calibrated(model, data, HeldOutRows.joined(parts), folds, goal)
-                parts = [part.with_probabilities(fitted, data.positive) for fitted, part in pairs]
-            parts = [part[np.isin(part.rows, rows)] for part in parts]
-            scored += [replace(part, candidates=part.candidates + number) for part in parts]
-    held = HeldOutRows.joined(scored) if any(len(part.rows) for part in scored) else None
-    return TrainingResult(
-        model, tuning, held, folds, fit_seconds, monotonic() - start - fit_seconds
-    )
+    if folds:
+        choices = tuning.choices if tuning else [(best, np.arange(len(data)))]
+        calibrates = len(data.classes) == 2 and bool(data.goal or scores_probabilities)
+        model, held = _cross_validate(model, choices, data, folds, deadline, calibrates)
+    cv_seconds = monotonic() - start - fit_seconds
+    return TrainingResult(model, tuning, held, folds, fit_seconds, cv_seconds)
+
+
+def _cross_validate(
+    model: TableModel,
+    choices: list[Choice],
+    data: RawData,
+    folds: Folds,
+    deadline: float,
+    calibrates: bool,
+) -> tuple[TableModel, HeldOutRows | None]:
+    """The model as the first choice's predictions calibrate it, and each choice's for its rows.
+
+    A candidate whose rows get probabilities runs on the other folds too, to be calibrated there.
+    """
+    (best, _), *rivals = choices
+    runs = [(spec, folds if calibrates else folds.testing(rows)) for spec, rows in rivals]
+    total = len(folds) + sum(len(own) for _, own in runs)
+    with bar("Validating") as progress:
+        advance = (progress(done / total) for done in itertools.count(1)).__next__
+        if (first := _validate(best, folds, data, deadline, advance)) is None:
+            return model, None
+        found = [first, *(_validate(spec, own, data, deadline, advance) for spec, own in runs)]
+    model, parts = calibrated(model, data, first, folds), []
+    for number, ((_, rows), held) in enumerate(zip(choices, found, strict=True)):
+        if held is None:
+            continue
+        if calibrates and model._platt is not None:
+            held = with_probabilities(model, data, held, folds)
+        parts.append(replace(held, candidates=held.candidates + number)[np.isin(held.rows, rows)])
+    scored = HeldOutRows.joined(parts)
+    return model, scored if len(scored.rows) else None
 
 
 class _Preprocessing(TransformerMixin, BaseEstimator):
@@ -138,7 +144,7 @@ class _Preprocessing(TransformerMixin, BaseEstimator):
         return features(self.fitted_, inputs)
 
 
-def tune(
+def _tune(
     spec: ModelSpec,
     data: RawData,
     folds: Folds,
@@ -162,7 +168,8 @@ def tune(
         )
     elif len(folds.left_out):
         cv = LOO if len(folds) == len(data) else list(folds)
-    whole, choices = search(data, cv, shown=True), []
+    whole = search(data, cv, shown=True)
+    candidates, owners = [_values(whole.best_params_, data)], np.zeros(len(data), np.int64)
     table = (whole if cv is splits else search(data, splits)).cv_results_
     scores = np.array([table[f"split{fold}_test_score"] for fold in range(len(splits))])
     is_finalist = table["n_resources"] == table["n_resources"].max()
@@ -175,11 +182,14 @@ def tune(
             with contextlib.suppress(ValueError), gathered_warnings():
                 inner = shuffled(known := data.take(train), folds.groups[train], INNER_FOLDS, seed)
                 chosen = search(known, inner).best_params_
-        choices.append((test, _values(chosen, data)))
-    best = _values(whole.best_params_, data)
-    others = {str(own): own for _, own in choices if own != best}.values()
-    scored = [np.concatenate([rows for rows, own in choices if own == other]) for other in others]
-    return Tuning(whole, best, list(zip(scored, others, strict=True)))
+        if (values := _values(chosen, data)) not in candidates:
+            candidates.append(values)
+        owners[test] = candidates.index(values)
+    choices = [
+        (spec.with_values(values), np.flatnonzero(owners == number))
+        for number, values in enumerate(candidates)
+    ]
+    return Tuning(whole, candidates[0], choices)
 
 
 def _search(
@@ -222,14 +232,15 @@ def _values(candidate: dict[str, float], data: RawData) -> Candidate:
 
 def _validate(
     spec: ModelSpec, folds: Folds, data: RawData, deadline: float, advance: Callable[[], None]
-) -> list[HeldOutRows]:
+) -> HeldOutRows | None:
     """`out_of_fold`, but single rows are left out by the estimator's exact shortcut, if any."""
     parts = []
     if len(folds.left_out) and deadline == math.inf and _has_shortcut(spec, data):
         alone = np.bincount(folds.groups)[folds.left_out] == 1
         parts.append(_leave_one_out(spec, data)[np.isin(folds.groups, folds.left_out[alone])])
         folds = replace(folds, left_out=folds.left_out[~alone])
-    return parts + out_of_fold(spec.fit, folds, data, deadline, advance)
+    parts += out_of_fold(spec.fit, folds, data, deadline, advance)
+    return HeldOutRows.joined(parts) if parts else None
 
 
 def _has_shortcut(spec: ModelSpec, data: RawData) -> bool:

@@ -14,9 +14,9 @@ from gramian._auto.data import (
     array_kind,
     array_target,
     check_comparable,
+    prepare,
 )
 from gramian._auto.model import TableModel
-from gramian._auto.preparation import prepare
 from gramian._auto.spec import AUTO, FAMILIES
 from gramian._auto.unwrap import unwrap
 from gramian._cli.options import TrainOptions, read_options, split_names

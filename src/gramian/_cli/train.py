@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from gramian._auto import metrics
-from gramian._auto.data import RawData, TargetKind
+from gramian._auto.data import RawData, TargetKind, find_copies
 from gramian._auto.folds import LOO, Folds, make_folds
 from gramian._auto.learning import HELD_OUT_ROWS, LearningSettings, learn_model
-from gramian._auto.preparation import find_copies
 from gramian._auto.spec import (
     AUTO,
     ModelSpec,
@@ -19,7 +18,6 @@ from gramian._auto.spec import (
     suitable_scale,
     takes,
 )
-from gramian._auto.thresholds import ThresholdGoal
 from gramian._auto.training import TrainingResult, fit
 from gramian._auto.validation import HeldOutRows
 from gramian._cli import flags, inputs, summary
@@ -49,7 +47,7 @@ def train(options: TrainOptions) -> None:
         source, data = inputs.read_training(options, named_columns(kernel))
         family, test = flags.model_family(options, data), inputs.read_test(options, source, data)
         if goal or options.positive is not None:
-            data = flags.with_positive(options, data)
+            data = replace(flags.with_positive(options, data), goal=goal)
         # What the model must know of its file, to read others alike.
         origin: dict[str, Any] = {
             "_kernel": kernel_text(kernel) if kernel._picks_columns() else None
@@ -74,9 +72,7 @@ def train(options: TrainOptions) -> None:
             # An error in the test table must not wait for the end of training.
             (spec.layout if spec and spec.layout else Encoding.fit(data.inputs, None))(test.inputs)
         if tunes or any((goal, options.cv, options.metric, options.group, options.time)):
-            metric = metrics.choose_metric(
-                options.metric, data, balanced="class_weight" in given, decides=bool(goal)
-            )
+            metric = metrics.choose_metric(options.metric, data, balanced="class_weight" in given)
         if folds := _folds(options, data, is_needed=bool(metric or options.probability)):
             log(f"The folds are {summary.split_text(_split(folds))}.")
         if not (data.is_matrix or options.json):
@@ -86,10 +82,10 @@ def train(options: TrainOptions) -> None:
             with suppress(OSError):
                 sys.stdout.flush()
         if spec:
-            run = folds, metric if tunes else None, options.max_time, bar, goal
-            result = fit(spec, data, *run, with_probabilities=bool(options.report))
+            run = folds, metric if tunes else None, options.max_time
+            result = fit(spec, data, *run, scores_probabilities=bool(options.report))
         else:
-            result = _learned(options, data, folds, goal)
+            result = _learned(options, data, folds)
         if goal and result.model._decision is None:
             notice("No fold was finished, so the model has no threshold, and predicts by its vote.")
         result = replace(result, model=replace(result.model, **origin))
@@ -100,9 +96,9 @@ def train(options: TrainOptions) -> None:
         tested = HeldOutRows.of(result.model, test, data, data.classes) if test else None
         if data.kind is TargetKind.CLASSES:
             _warn_of_missed_classes(data, result)
-    facts = _facts(spec, data, result, metric, goal)
+    facts = _facts(spec, data, result, metric)
     if test and tested:
-        facts["test"] = metrics.scores(tested, data, metric, goal, is_labeled=test.y is not None)
+        facts["test"] = metrics.scores(tested, data, metric, is_labeled=test.y is not None)
     if spec and result.tuning:
         facts["flags"] = flags.chosen(options, spec, result.tuning.best, data.kind)
     print(summary.as_json(facts) if options.json else summary.as_text(facts))
@@ -112,15 +108,13 @@ def train(options: TrainOptions) -> None:
         write_report(options, facts, notices, data, result, test, tested)
 
 
-def _learned(
-    options: TrainOptions, data: RawData, folds: Folds | None, goal: ThresholdGoal | None
-) -> TrainingResult:
+def _learned(options: TrainOptions, data: RawData, folds: Folds | None) -> TrainingResult:
     """Unless their number was asked for, only as many folds are used as calibration needs."""
     folds = folds.holding_out(HELD_OUT_ROWS) if folds and not options.cv else folds
     class_weight, deadline = options.class_weight, Limits.from_now(-1, options.max_time).deadline
     with bar("Learning") as progress:
         settings = LearningSettings(class_weight, options.seed, options.n_jobs, deadline, progress)
-        result = learn_model(data, folds, settings, goal)
+        result = learn_model(data, folds, settings)
     result.model._estimator.n_jobs = None
     return result
 
@@ -161,7 +155,6 @@ def _facts(
     data: RawData,
     result: TrainingResult,
     metric: str | None,
-    goal: ThresholdGoal | None,
 ) -> dict[str, Any]:
     """What `show` would say, and what only the run knows."""
     facts, tuning, held = summary.describe(result.model), result.tuning, result.out_of_fold
@@ -175,7 +168,7 @@ def _facts(
     if not data.is_matrix:
         facts["columns"] = [*map(vars, data.inputs.reports)]
     if (folds := result.folds) and metric:
-        scores = metrics.scores(held, data, metric, goal) if held else {}
+        scores = metrics.scores(held, data, metric) if held else {}
         facts["cv"] = {
             "folds": len(folds) if folds.splits or folds.dependence.groups else LOO,
             "split": _split(folds),

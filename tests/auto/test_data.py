@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
-from gramian._auto.data import RawData, TargetKind
-from gramian._auto.preparation import find_copies, find_identifiers, find_time
+from gramian._auto.data import RawData, TargetKind, find_copies, find_identifiers, find_time
 from gramian._tables.frames import as_table
 from gramian._tables.schema import Declarations, infer_schema
 
