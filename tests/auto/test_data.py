@@ -6,8 +6,8 @@ import pytest
 from scipy.sparse import csr_array
 
 from gramian._auto.data import RawData, TargetKind, find_copies, find_identifiers, find_time
-from gramian._tables.frames import as_table
 from gramian._tables.schema import Declarations, infer_schema
+from gramian._tables.table import as_table
 
 RNG = np.random.default_rng(0)
 THIRTY, SIX = np.arange(120) % 30, np.arange(120) % 6

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from gramian._auto.spec import named_columns, on_features
 from gramian._tables.encoding import Encoding
-from gramian._tables.frames import as_table
 from gramian._tables.schema import Declarations, infer_schema
+from gramian._tables.table import as_table
 from gramian.kernels import Gaussian, Linear, Spectrum
 
 rng = np.random.default_rng(0)

@@ -21,8 +21,8 @@ from gramian._formats.sources import read_source
 from gramian._storage.tables import RECORDS
 from gramian._tables.drift import Drift
 from gramian._tables.encoding import Encoding
-from gramian._tables.frames import as_table
 from gramian._tables.schema import Declarations, infer_schema
+from gramian._tables.table import as_table
 
 rng = np.random.default_rng(0)
 ROWS = [

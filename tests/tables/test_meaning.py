@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gramian._tables import notation, roles, schema
 from gramian._tables.encoding import Encoding
-from gramian._tables.frames import as_table
 from gramian._tables.schema import Declarations, infer_schema
+from gramian._tables.table import as_table
 
 ROWS = 60
 rng = np.random.default_rng(0)

@@ -28,9 +28,8 @@ from gramian._auto.learning import HELD_OUT_ROWS, LearningSettings, can_merge_co
 from gramian._auto.model import TableModel
 from gramian._runtime.limits import Limits
 from gramian._runtime.progress import bar
-from gramian._tables.frames import array_as_table, as_table, columns_of
 from gramian._tables.schema import Declarations
-from gramian._tables.table import Table
+from gramian._tables.table import Table, array_as_table, as_table, columns_of
 from gramian._types import Floats
 from gramian._validation import inputs
 from gramian._validation.parameters import NONE, Rule, check_parameters, keep

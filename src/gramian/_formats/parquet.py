@@ -13,7 +13,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gramian._formats.streams import check_size
-from gramian._tables.frames import column_of_series
 from gramian._tables.table import (
     FRAME,
     MAX_TABLE_BYTES,
@@ -23,6 +22,7 @@ from gramian._tables.table import (
     batch_rows,
     check_cells,
     check_width,
+    column_of_series,
 )
 
 # Arrow allows a time zone such as +05:30. Polars reads it, but only with its check of names off.

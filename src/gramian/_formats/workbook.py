@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gramian._formats.arrays import ZIP_ERRORS
 from gramian._formats.header import HEAD_ROWS, count_known, find_header
 from gramian._formats.streams import check_size
-from gramian._tables.frames import text_of
 from gramian._tables.notation import fold
 from gramian._tables.table import (
     MAX_TABLE_BYTES,
@@ -22,6 +21,7 @@ from gramian._tables.table import (
     WORKBOOK,
     Table,
     check_cells,
+    text_of,
 )
 from gramian._tables.wording import listed, notice, quoted
 

@@ -15,7 +15,7 @@ from gramian._tables.features import CLASSES, MIN_ROWS_WITH_TERM, Feature
 from gramian._tables.parsing import parse
 from gramian._tables.plain_rows import PlainRows
 from gramian._tables.scaling import Method, Scaling
-from gramian._tables.table import Table
+from gramian._tables.table import Table, as_table
 from gramian._tables.wording import counted, listed, nearest, quoted
 from gramian._types import Matrix
 
@@ -99,8 +99,6 @@ class Encoding:
         if (plain := self._plain_rows(data)) is not None:
             return csr_array(plain) if self.sparse else plain
         if not isinstance(data, Table):
-            from gramian._tables.frames import as_table
-
             data = as_table(data, self.spans)
         table = self._named(replace(data, missing=(*self.missing, *data.missing)))
         columns = tuple(feature.column for feature in self.features)
