@@ -302,8 +302,8 @@ def test_a_search_spreads_its_candidates(waves):
     ("model", "request_name"),
     [
         (SVR(C=0.1, epsilon=0.3), "sums_at_own_rows"),
-        (KernelRidge(kernel="rbf", solver="cg"), "times"),
-        (KernelRidge(kernel="rbf", n_centers=100), "product"),
+        (KernelRidge(kernel="rbf", solver="cg"), "_times"),
+        (KernelRidge(kernel="rbf", n_centers=100), "_product"),
     ],
     ids=str,
 )
@@ -330,7 +330,7 @@ def test_rows_that_change_when_computed_again_are_an_error(client):
     unseeded = dask.delayed(lambda: np.random.default_rng().normal(size=(40, 3)))
     rows = ShardedRows.of(da.from_delayed(unseeded(), (40, 3), float))
     rows[np.arange(40)]
-    # The chunk itself must be gone, which leaves two shards and their residents.
+    # The chunk itself must be gone, which leaves two shards and their actors.
     wait_until(lambda: len({key for key, at in client.who_has().items() if at} - others) == 4)
     psutil.Process(client.run(os.getpid).popitem()[1]).kill()
     with pytest.raises(ConnectionError, match="came out differently"):

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from gramian._estimators import cluster
 from gramian._estimators.convergence import warn_unconverged
 from gramian._estimators.kernel_axes import kernel_model_axes
 from gramian._estimators.tunable import SearchSpace, Tunable
 from gramian._expansion import Expansion, unchanged
-from gramian._gram.sources import Rows, local
+from gramian._gram.sources import Rows, local, outputs_of
 from gramian._migration import upgraded
 from gramian._runtime.progress import Progress, progress_bar
 from gramian._training.result import FitResult
@@ -84,7 +83,7 @@ class KernelModel(Tunable, Generic[Result]):
         """The points, or their kernel matrix."""
         if is_precomputed(self) and hasattr(X, "toarray"):
             raise TypeError("Sparse precomputed kernels are not supported.")
-        return cluster.checked_rows(self, X, fitting=True)
+        return inputs.checked_rows(self, X, fitting=True)
 
     def _training_data(self, points: Rows, y: Any, weights: Floats) -> TrainingData:
         target = inputs.checked_target(self, y, len(weights), numeric=True)
@@ -120,11 +119,11 @@ class KernelModel(Tunable, Generic[Result]):
     ) -> NDArray[Any]:
         """The expansion at each row of X. `Expansion.__call__` explains the options."""
         expansion, rows = self._expansion_and_rows(X, self._result)
-        return cluster.outputs(expansion, rows, self.n_jobs, then, signs_only)
+        return outputs_of(expansion, rows, self.n_jobs, then, signs_only)
 
     def _expansion_and_rows(self, X: Any, result: Result) -> tuple[Expansion, Rows]:
         """What predicts, and its input: the points, or their kernel values at the centers."""
-        rows, expansion = cluster.checked_rows(self, X, fitting=False), result.expansion
+        rows, expansion = inputs.checked_rows(self, X, fitting=False), result.expansion
         return expansion, rows if expansion.kernel else local(rows)[:, result.support]
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from gramian._estimators import cluster
 from gramian._estimators.kernel_axes import kernel_model_axes
 from gramian._estimators.kernel_model import ScoreMixin
 from gramian._estimators.representer_model import RepresenterModel
@@ -19,7 +18,7 @@ from gramian._estimators.tunable import PathData, Predictions, SearchSpace
 from gramian._expansion import Expansion
 from gramian._gram.centers import Pairwise
 from gramian._gram.memory import cache_bytes
-from gramian._gram.sources import Rows, gathered, local
+from gramian._gram.sources import Rows, gathered, local, outputs_of
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.linalg.cholesky import chunks
 from gramian._solvers.ridge.problem import RidgeProblem
@@ -176,12 +175,12 @@ class KernelRidge(
     def predict(self, X: Any) -> NDArray[np.floating[Any]]:
         """The fitted function at each row, with a column for each target if `y` had columns."""
         result = self._result
-        rows = given = cluster.checked_rows(self, X, fitting=False)
+        rows = given = inputs.checked_rows(self, X, fitting=False)
         if self._fit_function is not None:
             given = self._pairwise(local(rows), result.full.centers[result.used])
         elif result.expansion.kernel is None and len(result.support) < rows.shape[1]:
             given = local(rows)[:, result.support]
-        values = cluster.outputs(result.expansion, given, self.n_jobs)
+        values = outputs_of(result.expansion, given, self.n_jobs)
         if rows.dtype == result.dtype == np.float32:
             values = values.astype(np.float32)
         return values[:, 0] if result.flat else values
@@ -229,7 +228,7 @@ class KernelRidge(
         )
 
     def _training_points(self, X: Any) -> Rows:
-        return cluster.checked_rows(self, X, fitting=True)
+        return inputs.checked_rows(self, X, fitting=True)
 
     def _training_data(self, points: Rows, y: Any, weights: Floats) -> TrainingData:
         return TrainingData(points, inputs.checked_targets(self, y, len(weights)), weights)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias, TypeGuard, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramian._engine.layout import as_dense
 from gramian._gram.centers import CenterSource, KernelSource, Pairwise, StoredSource
 from gramian._gram.cpu.tiled import inner_products, is_few_and_wide, tiled_gram
 from gramian._gram.dask.cross import ShardedSource
-from gramian._gram.dask.gram import ShardedGram
-from gramian._gram.dask.passes import GatheredGram, gathered_if_they_fit
+from gramian._gram.dask.gram import GatheredGram, ShardedGram
 from gramian._gram.dask.rows import ShardedRows
 from gramian._gram.gram import READ_COST, Gram, StoredGram
 from gramian._gram.memory import Memory
@@ -84,7 +84,7 @@ def is_local(X: Rows) -> "TypeGuard[Matrix]":
 
 def gathered(X: Rows) -> Matrix:
     """All rows on this machine, where they are the centers of an exact model."""
-    return gathered_if_they_fit(X) if isinstance(X, ShardedRows) else X
+    return X.gathered_if_they_fit() if isinstance(X, ShardedRows) else X
 
 
 def require_matrix_memory(rows: int, matrices: int = 1) -> None:
@@ -115,6 +115,24 @@ def centers_of(X: Rows, rows: Indices, pool: ThreadPool) -> Matrix:
 def map_rows(function: Callable[[Matrix, Floats], Result], X: Rows, values: Floats) -> list[Result]:
     """`function` on each part of X where it lies, with the `values` of that part's rows."""
     return X.each(function, values) if isinstance(X, ShardedRows) else [function(X, values)]
+
+
+def outputs_of(
+    model: Callable[..., NDArray[Any]], X: Rows, n_jobs: int | None, *options: Any
+) -> NDArray[Any]:
+    """`model(X, n_jobs, *options)`. It goes to the rows, and only its outputs come back."""
+    return X.outputs(model, *options) if isinstance(X, ShardedRows) else model(X, n_jobs, *options)
+
+
+def sharded(X: Any) -> ShardedRows:
+    """The rows of a Dask array, or of an xarray that wraps one, which stay on its cluster."""
+    X = X.data if hasattr(X, "dims") else X
+    if hasattr(X, "columns") or getattr(X, "ndim", 0) != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(
+            f"On a cluster X must be a Dask array of numbers with two dimensions, not {X!r}. "
+            "A data frame becomes one with `to_dask_array()`."
+        )
+    return ShardedRows.of(X)
 
 
 def local(X: Rows) -> Matrix:

@@ -10,8 +10,7 @@ from gramian._estimators.gaussian_process import GaussianProcessRegressor
 from gramian._formats.model_file import Record, unsavable
 from gramian._runtime.limits import Stop
 from gramian._solvers.gp.posterior import Posterior
-from gramian._storage.estimators import History, estimator_record
-from gramian._storage.parts import checked_array, require
+from gramian._storage.parts import History, checked_array, estimator_record, require
 from gramian._training.gaussian_process import GaussianProcessResult, prior_of
 from gramian.kernels._kernel import has_parameters
 

@@ -7,8 +7,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from gramian._estimators import lasso, linear_svm, subset
 from gramian._estimators.linear import require_feature_memory
-from gramian._storage.estimators import History, estimator_record
-from gramian._storage.parts import checked_array, require
+from gramian._storage.parts import History, checked_array, estimator_record, require
 
 
 def _linear_fields(estimator: BaseEstimator) -> dict[str, Any]:

@@ -1,16 +1,22 @@
-"""The records of what models are made of, and the checks that fields pass before any use."""
+"""What all models' records share: checks of fields, an estimator's own, and those of its parts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, csr_matrix
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from gramian._expansion import Expansion
-from gramian._formats.model_file import Record, named_fields
+from gramian._formats.model_file import Record, named_fields, require_known
 from gramian._solvers.certificate import Certificate
+from gramian._validation.parameters import Rule, check_parameters
 from gramian.kernels._columns import Schema
 from gramian.kernels._kernel import KERNELS
+
+History = tuple[Certificate, ...]
 
 # The words in a Mersenne Twister's state.
 TWISTER_WORDS = 624
@@ -36,6 +42,62 @@ def checked_array(value: Any, name: str, kinds: str, shape: tuple[int | None, ..
 def require_partition(sizes: Any, name: str, parts: int, total: int) -> None:
     counts = checked_array(sizes, name, "i", (parts,)).tolist()
     require(min(counts) >= 0 and sum(counts) == total, f"{name} must add up to {total}")
+
+
+def estimator_record(
+    name: str,
+    cls: type,
+    fields_of: Callable[[Any], dict[str, Any]],
+    set_fitted: Callable[..., None],
+    **rules: Rule,
+) -> Record:
+    """`set_fitted(estimator, history, **fields_of(original))` must make a fitted copy.
+
+    A `KernelModel` knows the `rules` of its parameters itself.
+    """
+    rules |= getattr(cls, "_rules", {})
+
+    def fields(estimator: BaseEstimator) -> dict[str, Any]:
+        check_is_fitted(estimator, "history_")
+        if not estimator.history_:
+            raise TypeError(
+                f"A model file cannot hold this {cls.__name__}: it was read from LIBSVM's format, "
+                "which has no certificate and no count of features. Use "
+                "gramian.io.write_libsvm_model or joblib.dump instead."
+            )
+        check_parameters(estimator, **rules)
+        return {
+            "parameters": estimator.get_params(deep=False),
+            "features": getattr(estimator, "n_features_in_", None),
+            "feature_names": getattr(estimator, "feature_names_in_", None),
+            "history": list(estimator.history_),
+            "fit": fields_of(estimator),
+        } | ({"schema": estimator._schema} if hasattr(estimator, "_schema") else {})
+
+    def build(
+        parameters: Any,
+        features: Any,
+        feature_names: Any,
+        history: Any,
+        fit: Any,
+        schema: Any = None,
+    ) -> Any:
+        require_known(name, parameters, cls)
+        require_known(name, fit, set_fitted)
+        estimator = cls(**parameters)
+        check_parameters(estimator, **rules)
+        require(isinstance(features, int) and features > 0, "features must be a positive count")
+        estimator.n_features_in_ = features
+        if feature_names is not None:
+            estimator.feature_names_in_ = checked_array(feature_names, "names", "O", (features,))
+        if schema is not None:
+            require(schema.features == features, f"the schema must have {features} features")
+            estimator._schema = schema
+        require({type(entry) for entry in history} == {Certificate}, "history needs certificates")
+        set_fitted(estimator, tuple(history), **fit)
+        return estimator
+
+    return Record(name, cls, fields, build)
 
 
 def _sparse(shape: tuple[int, int], data: Any, indices: Any, indptr: Any) -> "csr_array[Any]":

@@ -9,8 +9,7 @@ from gramian._estimators.representer_model import RepresenterModel, restored
 from gramian._estimators.ridge import KernelRidge
 from gramian._expansion import Expansion
 from gramian._formats.model_file import Record
-from gramian._storage.estimators import History, estimator_record
-from gramian._storage.parts import checked_array, require
+from gramian._storage.parts import History, checked_array, estimator_record, require
 from gramian._training.erm import ERMResult, Objective
 from gramian._training.result import RepresenterResult
 from gramian.kernels import Linear

@@ -10,8 +10,13 @@ from gramian._estimators.one_class import OneClassSVM
 from gramian._estimators.regressors import SVR, NuSVR
 from gramian._estimators.svm import BaseSVM
 from gramian._expansion import Expansion
-from gramian._storage.estimators import History, estimator_record
-from gramian._storage.parts import checked_array, require, require_partition
+from gramian._storage.parts import (
+    History,
+    checked_array,
+    estimator_record,
+    require,
+    require_partition,
+)
 from gramian._training.result import SVMResult
 
 

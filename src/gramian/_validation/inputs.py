@@ -12,10 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import multiclass, validation
 
 from gramian._engine.callback import checked_result
-from gramian._gram.dask.reservation import released_on_failure
+from gramian._gram.dask.cluster import released_on_failure
+from gramian._gram.sources import Rows, sharded
 from gramian._runtime.caching import process_lock
 from gramian._types import Floats, Indices, Matrix
-from gramian._validation.named_kernels import is_precomputed, kernel_object
+from gramian._validation.named_kernels import is_plain_callable, is_precomputed, kernel_object
 from gramian.kernels._columns import Schema, as_rows
 from gramian.kernels._mercer import (
     is_not_psd,
@@ -24,6 +25,8 @@ from gramian.kernels._mercer import (
 )
 
 FEW_VALUES = 1 << 14
+# Of a Dask array: they show the estimator its features, and a kernel in Python whether it is valid.
+FIRST_ROWS = 100
 
 
 def sklearn_lock() -> contextlib.AbstractContextManager[Any]:
@@ -81,6 +84,26 @@ def checked_points(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Matrix
         require_square(points)
         require_symmetric_matrix(points, "precomputed kernel")
     return points
+
+
+def checked_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Rows:
+    """As `checked_points`, but a Dask array stays on its cluster, and is checked there."""
+    if not is_dask(X):
+        return checked_points(estimator, X, fitting=fitting)
+    if is_precomputed(estimator) or is_plain_callable(estimator):
+        raise ValueError(
+            "A precomputed kernel or a plain function is held as one matrix, so it cannot take a "
+            "Dask array. Use a named kernel or an object from gramian.kernels, such as "
+            "FromFunction(function), or pass X.compute()."
+        )
+    with released_on_failure():
+        rows = sharded(X)
+        first = rows[np.arange(min(FIRST_ROWS if fitting else 1, rows.shape[0]))]
+        checked_points(estimator, first, fitting=fitting)
+        if hasattr(estimator, "_schema"):
+            rows = rows.transformed(estimator._schema.read)
+        rows.ask(lambda shard: require_finite(shard.points, "X", first_row=shard.first))
+    return rows
 
 
 def validated(estimator: BaseEstimator, X: Any, fitting: bool, **options: Any) -> Matrix:

@@ -9,9 +9,9 @@ never answered.
 
 import pickle
 import threading
+import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -27,19 +27,25 @@ KEEPS_FAILING = (
 )
 
 
-@dataclass(frozen=True)
-class ActorSpec:
-    #: The worker to build on, while it lives.
-    worker: str
-    build: Callable[..., Any]
-    #: Futures among them are replaced by their results.
-    arguments: tuple[Any, ...]
+class Deadline(float):
+    """A reading of `time.monotonic()`. Machines share no clock, so the time left travels."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_now, (self - time.monotonic(),)
+
+
+def _from_now(seconds: float) -> float:
+    return time.monotonic() + seconds
 
 
 class ActorPool:
-    def __init__(self, cluster: Cluster, specs: Sequence[ActorSpec]) -> None:
-        self._cluster, self._specs, self._lock = cluster, specs, threading.Lock()
-        self._handles = [ActorHandle(cluster, spec) for spec in specs]
+    def __init__(self, cluster: Cluster, specs: Mapping[str, tuple[Any, ...]]) -> None:
+        """A spec is a function that builds the actor and its arguments, which may be futures.
+
+        Its key is the worker to build on, while that lives.
+        """
+        self._cluster, self._specs, self._lock = cluster, list(specs.items()), threading.Lock()
+        self._handles = [ActorHandle(cluster, *own) for own in self._specs]
 
     def ask(self, method: Callable[..., Any], requests: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         """`method(actor, *arguments)` for the actor of each number, all at the same time."""
@@ -63,7 +69,7 @@ class ActorPool:
                     raise ConnectionError(KEEPS_FAILING) from loss.__cause__
                 with self._lock:
                     if self._handles[number] is handle:
-                        self._handles[number] = ActorHandle(self._cluster, self._specs[number])
+                        self._handles[number] = ActorHandle(self._cluster, *self._specs[number])
                 return self._call(number, request, losses + 1)()
             if error is None:
                 return value
@@ -83,11 +89,9 @@ class _Lost(Exception):
 class ActorHandle:
     """An actor on one worker, for as long as that lives."""
 
-    def __init__(self, cluster: Cluster, spec: ActorSpec) -> None:
+    def __init__(self, cluster: Cluster, worker: str, spec: tuple[Any, ...]) -> None:
         self._cluster = cluster
-        self._future = cluster.submit(
-            _Host, spec.build, *spec.arguments, worker=spec.worker, actor=True
-        )
+        self._future = cluster.submit(_Host, *spec, worker=worker, actor=True)
         # Dask leaves a reference cycle around each call, which would keep the worker's memory.
         weakref.finalize(self, cluster.discard, self._future)
         self._actor: Any = None
@@ -135,7 +139,8 @@ class _Host:
         try:
             method, arguments = pickle.loads(request)
             with np.errstate(all="ignore"):
-                self._state = self._state or self._build()
+                if self._state is None:
+                    self._state = self._build()
                 return _pickled((method(self._state, *arguments), None))
         except Exception as error:
             return _pickled((None, _portable(error)))

@@ -1,15 +1,20 @@
-"""The active Dask client, and a way to wait for it that cannot hang."""
+"""The active Dask client: waiting for it without hanging, and keeping its workers running."""
 
 import asyncio
 import concurrent.futures
+import contextlib
+import threading
 import time
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 # The seconds between looks at the cluster's health, while an answer is awaited.
 POLL_SECONDS = 1.0
+# The seconds between a reserving task's looks at whether it is still wanted.
+RESERVATION_SECONDS = 0.05
 NO_CLIENT = (
     "A Dask array needs an active distributed.Client, from `pip install 'gramian[dask]'`. Start "
     "one, or pass X.compute() to work on this machine."
@@ -25,6 +30,8 @@ NO_DATA = (
     "its files, or from another source that the workers can read again."
 )
 
+_of_this_thread = threading.local()
+
 
 class Cluster:
     def __init__(self) -> None:
@@ -35,7 +42,7 @@ class Cluster:
             self.client: Any = distributed.get_client()
         except (ImportError, ValueError):
             raise ValueError(NO_CLIENT) from None
-        if _is_in_a_task() or self.client.asynchronous:
+        if current_worker() is not None or self.client.asynchronous:
             raise ValueError(CANNOT_WAIT)
         timeout = dask.config.get("distributed.comm.timeouts.connect")
         #: The seconds for which the scheduler may be silent, or have no workers.
@@ -119,11 +126,49 @@ class Cluster:
             raise ConnectionError(NO_SCHEDULER)
 
 
-def _is_in_a_task() -> bool:
+def current_worker() -> Any:
+    """The worker that runs this thread, or None."""
     from distributed import get_worker
 
     try:
-        get_worker()
+        return get_worker()
     except ValueError:
-        return False
-    return True
+        return None
+
+
+class Reservation:
+    """A task on each of these workers, for as long as this object lives.
+
+    Dask counts only tasks as work: neither calls to actors, nor the client's own computations.
+    Without one, a scheduler reaches its idle timeout and an adaptive cluster retires its workers.
+    """
+
+    def __init__(self, cluster: Cluster, workers: Iterable[str]) -> None:
+        self._futures = [cluster.submit(_run_until_cancelled, worker=worker) for worker in workers]
+        vars(_of_this_thread).setdefault("reservations", weakref.WeakSet()).add(self)
+
+    def release(self) -> None:
+        self._futures.clear()
+
+
+@contextlib.contextmanager
+def released_on_failure() -> Iterator[None]:
+    """A traceback that a notebook keeps would otherwise keep the cluster running."""
+    try:
+        yield
+    except BaseException:
+        for reservation in getattr(_of_this_thread, "reservations", ()):
+            reservation.release()
+        raise
+
+
+def _run_until_cancelled() -> None:
+    """It takes none of the worker's threads, and also ends if the client is lost."""
+    from distributed import Status, get_worker, secede
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()  # type: ignore[no-untyped-call]
+    alive = Status.running, Status.paused
+    while task.state in ("executing", "long-running") and worker.status in alive:
+        time.sleep(RESERVATION_SECONDS)

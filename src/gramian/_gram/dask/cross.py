@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,9 +10,8 @@ from numpy.typing import NDArray
 
 from gramian._gram.centers import KernelSource
 from gramian._gram.cpu.cross import StreamedCross
-from gramian._gram.dask.actors import ActorPool, ActorSpec
-from gramian._gram.dask.rows import ShardedRows
-from gramian._gram.dask.shard import Own, Shard
+from gramian._gram.dask.actors import Deadline
+from gramian._gram.dask.rows import Own, Shard, ShardedRows
 from gramian._gram.gram import CrossGram
 from gramian._runtime.thread_pool import ThreadPool, blas_threads
 from gramian._types import Floats, Indices, Matrix, Values
@@ -32,13 +30,13 @@ class ShardedSource(KernelSource):
         return ShardedCross(self._kernel, self.points, rows, self.pool, float64, points)
 
     def _by_row(self, function: Callable[..., Floats], deadline: float, *given: Any) -> Floats:
-        seconds = deadline - time.monotonic()
-        return np.concatenate(self.points.ask(_on_shard, function, seconds, self._kernel, *given))
+        parts = self.points.ask(_on_shard, function, Deadline(deadline), self._kernel, *given)
+        return np.concatenate(parts)
 
 
-def _on_shard(shard: Shard, function: Callable[..., Floats], seconds: float, *given: Any) -> Floats:
+def _on_shard(shard: Shard, function: Callable[..., Floats], *given: Any) -> Floats:
     with blas_threads(1):
-        return function(shard.points, shard.pool, time.monotonic() + seconds, *given)
+        return function(shard.points, shard.pool, *given)
 
 
 class ShardedCross(CrossGram):
@@ -58,11 +56,7 @@ class ShardedCross(CrossGram):
         points, places = rows[centers], np.arange(len(centers))
         self._among_centers = StreamedCross(kernel, points, places, pool, float64, center_points)
         shared = rows.gathered_on_a_worker(centers) if center_points is None else center_points
-        specs = [
-            ActorSpec(worker, _Stream, (kernel, part, shared, threads))
-            for (worker, threads), part in zip(rows.workers.items(), rows.parts, strict=True)
-        ]
-        self._streams = ActorPool(rows.cluster, specs)
+        self._streams = rows.actors(_streamed, kernel, shared)
 
     def __len__(self) -> int:
         return self._rows.shape[0]
@@ -71,8 +65,8 @@ class ShardedCross(CrossGram):
         if np.array_equal(rows, self.centers):
             return self._among_centers.block(self._among_centers.centers, deadline)
         partition = self._rows.partition(rows)
-        requests = partition.requests(self.is_float64, deadline - time.monotonic())
-        return partition.merged(self._streams.ask(_Stream.block, requests))
+        requests = partition.requests(self.is_float64, Deadline(deadline))
+        return partition.merged(self._streams.ask(_block, requests))
 
     def times(self, coefficients: Floats, deadline: float = math.inf) -> Floats:
         return np.concatenate(self._ask("times", (), (coefficients,), deadline))
@@ -98,26 +92,25 @@ class ShardedCross(CrossGram):
     def _ask(
         self, name: str, by_row: tuple[NDArray[Any], ...], common: tuple[Any, ...], deadline: float
     ) -> list[Floats]:
-        how = name, self.is_float64, deadline - time.monotonic()
-        requests = {at: (*own, *common) for at, own in self._rows.dealt(how, by_row).items()}
-        return self._streams.ask(_Stream.product, requests)
+        requests = self._rows.dealt(by_row, name, self.is_float64, Deadline(deadline), common)
+        return self._streams.ask(_product, requests)
 
 
-class _Stream:
+def _streamed(shard: Shard, kernel: Kernel, centers: Matrix) -> StreamedCross:
     """One shard's rows of the matrix."""
+    nowhere = np.arange(centers.shape[0])
+    return StreamedCross(kernel, shard.points, nowhere, shard.pool, False, centers)
 
-    def __init__(self, kernel: Kernel, points: Matrix, centers: Matrix, threads: int) -> None:
-        nowhere = np.arange(centers.shape[0])
-        self._cross = StreamedCross(kernel, points, nowhere, ThreadPool(threads), False, centers)
 
-    def block(self, own: Own, float64: bool, seconds: float) -> Values:
-        cross = self._cross.to_float64() if float64 else self._cross
-        return cross.block(np.arange(len(cross))[own], time.monotonic() + seconds)
+def _block(cross: StreamedCross, own: Own, float64: bool, deadline: float) -> Values:
+    return (cross.to_float64() if float64 else cross).block(np.arange(len(cross))[own], deadline)
 
-    def product(self, how: tuple[str, bool, float], *arguments: Floats | None) -> Floats:
-        """The method of this name. None stands for weights of 1."""
-        name, float64, seconds = how
-        method = getattr(self._cross.to_float64() if float64 else self._cross, name)
-        given = [np.ones(len(self._cross)) if one is None else one for one in arguments]
-        with blas_threads(1):
-            return np.asarray(method(*given, time.monotonic() + seconds))
+
+def _product(
+    cross: StreamedCross, name: str, float64: bool, deadline: float, common: Any, *by_row: Floats
+) -> Floats:
+    """The method of this name. None stands for weights of 1."""
+    method = getattr(cross.to_float64() if float64 else cross, name)
+    given = [np.ones(len(cross)) if one is None else one for one in (*by_row, *common)]
+    with blas_threads(1):
+        return np.asarray(method(*given, deadline))

@@ -3,25 +3,56 @@
 import itertools
 import operator
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gramian._gram.dask.actors import ActorPool, ActorSpec
-from gramian._gram.dask.cluster import Cluster
-from gramian._gram.dask.reservation import Reservation
-from gramian._gram.dask.shard import Own, Shard, stacked
+from gramian._gram.dask.actors import ActorPool
+from gramian._gram.dask.cluster import Cluster, Reservation, current_worker, released_on_failure
 from gramian._runtime.caching import cached_property
+from gramian._runtime.memory import machine_memory, require_memory
+from gramian._runtime.thread_pool import ThreadPool
 from gramian._types import Indices, Matrix
-from gramian.kernels import Kernel
 
+#: Some rows of a shard, by their places in it.
+Own = Indices | slice
+
+WAY_OUT = "Set n_centers, which leaves the other rows where they are."
 CHANGED = (
     "A lost part of X was computed again, and came out differently. Build X so that it repeats: "
     "from files that stay as they are, with fixed seeds and a fixed order of rows."
 )
+
+
+@dataclass(frozen=True)
+class Shard:
+    """What a worker holds."""
+
+    points: Matrix
+    #: Its place among the shards, and that of its first row in the whole array.
+    number: int
+    first: int
+    pool: ThreadPool
+
+    def take(self, own: Own) -> Matrix:
+        return self.points[own]
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.points, *arguments)
+
+    def outputs(self, function: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        try:
+            return function(self.points, self.pool.threads, *arguments)
+        except ValueError as error:
+            error.add_note(f"Rows are counted from row {self.first} of the Dask array.")
+            raise
+
+    def memory_limit(self) -> int:
+        """The bytes that its worker may use."""
+        return int(current_worker().memory_manager.memory_limit or machine_memory())
 
 
 class Partition:
@@ -44,7 +75,7 @@ class Partition:
     def requests(self, *arguments: Any) -> dict[int, tuple[Any, ...]]:
         return {number: (own, *arguments) for number, own in self.own.items()}
 
-    def merged(self, parts: list[NDArray[Any]]) -> NDArray[Any]:
+    def merged(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """The shards' answers, with an entry for each row, in the order of the `ids`."""
         merged = np.empty((self._count, *parts[0].shape[1:]), parts[0].dtype)
         for places, part in zip(self.places.values(), parts, strict=True):
@@ -109,6 +140,18 @@ class ShardedRows:
         """All the rows, on this machine."""
         return self[np.arange(self.shape[0])]
 
+    def gathered_if_they_fit(self) -> Matrix:
+        """The parts and their union are held at once, here and on every worker."""
+        needed = 2 * sum(self.each(_bytes))
+        work = f"An exact model, whose centers are all {self.shape[0]:,} rows,"
+        require_memory(needed, work, WAY_OUT)
+        if needed > (limit := min(self.ask(Shard.memory_limit))):
+            raise MemoryError(
+                f"{work} needs {needed / 1e9:,.1f} GB on every worker, but one has "
+                f"{limit / 1e9:,.1f} GB. {WAY_OUT}"
+            )
+        return self.gathered
+
     def gathered_on_a_worker(self, ids: Indices) -> Any:
         """The future of these rows, which are sorted. Unlike a message, it survives its worker."""
         workers, submit = list(self.workers), self.cluster.submit
@@ -130,24 +173,28 @@ class ShardedRows:
 
     def each(self, function: Callable[..., Any], *vectors: NDArray[Any]) -> list[Any]:
         """`function(points, *vectors)` on each shard, with its entries of the vectors."""
-        return self._actors.ask(Shard.apply, self.dealt(function, vectors))
+        return self._actors.ask(Shard.apply, self.dealt(vectors, function))
 
     def ask(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`method(shard, *arguments)` on each shard."""
         return self._actors.ask_all(method, *arguments)
 
-    def dealt(self, common: Any, vectors: tuple[NDArray[Any], ...]) -> dict[int, tuple[Any, ...]]:
-        """Requests that give each shard one common argument, and its entries of the vectors."""
-        spans = enumerate(itertools.pairwise(self.edges.tolist()))
-        return {at: (common, *(one[start:stop] for one in vectors)) for at, (start, stop) in spans}
+    def outputs(self, function: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        """`function(points, threads, *arguments)`, which has an entry for each row."""
+        with released_on_failure():
+            return np.concatenate(self.ask(Shard.outputs, function, *arguments))
 
-    def actors(self, kernel: Kernel | None) -> ActorPool:
-        """The shards, with a kernel to bind to them."""
-        shards = zip(self.workers.items(), self.parts, self.edges.tolist(), strict=False)
-        specs = [
-            ActorSpec(worker, Shard, (part, first, threads, kernel))
-            for (worker, threads), part, first in shards
-        ]
+    def dealt(self, vectors: tuple[NDArray[Any], ...], *common: Any) -> dict[int, tuple[Any, ...]]:
+        """Requests that give each shard the common arguments, and its entries of the vectors."""
+        spans = enumerate(itertools.starmap(slice, itertools.pairwise(self.edges)))
+        return {number: (*common, *(one[span] for one in vectors)) for number, span in spans}
+
+    def actors(self, build: Callable[..., Any], *arguments: Any) -> ActorPool:
+        """`build(shard, *arguments)` beside each shard."""
+        specs = {
+            worker: (_actor, build, self.parts[at], at, int(self.edges[at]), threads, *arguments)
+            for at, (worker, threads) in enumerate(self.workers.items())
+        }
         return ActorPool(self.cluster, specs)
 
     def _sealed(self) -> Self:
@@ -163,7 +210,31 @@ class ShardedRows:
 
     @cached_property
     def _actors(self) -> ActorPool:
-        return self.actors(None)
+        return self.actors(lambda shard: shard)
+
+
+def stacked(parts: list[Matrix]) -> Matrix:
+    """The rows of these matrices in one, which is sparse if any of them is."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(dense := [part for part in parts if isinstance(part, np.ndarray)]) == len(parts):
+        return np.concatenate(dense)
+    from scipy.sparse import csr_array, vstack
+
+    joined: Matrix = vstack([csr_array(part) for part in parts], format="csr")
+    return joined
+
+
+def _actor(
+    build: Callable[..., Any], points: Matrix, number: int, first: int, threads: int, *given: Any
+) -> Any:
+    return build(Shard(points, number, first, ThreadPool(threads)), *given)
+
+
+def _bytes(points: Matrix) -> int:
+    if isinstance(points, np.ndarray):
+        return points.nbytes
+    return int(points.data.nbytes + points.indices.nbytes)
 
 
 def _shape(chunk: Any) -> tuple[int, ...]:
