@@ -33,6 +33,7 @@ PUBLISHED = {
     "source below": inserted(81, "", "Source: Office of Rivers, 2024", "(80 rows)"),
     "units": inserted(1, "m,m/s,"),
     "units in brackets": inserted(1, "[m],[1/s],[-]"),
+    "no units": inserted(1, "-,-,-"),
     "units and methods": inserted(1, "m,m/s,name", "Avg,Smp,Smp"),
     "types": inserted(1, "float,float,string"),
     "orange": inserted(1, "c\tc\td", "\t\tclass", separator="\t"),
@@ -87,6 +88,11 @@ def test_a_name_may_start_like_a_comment(read, name):
 def test_a_slip_in_the_first_row_is_no_row_of_units(read):
     assert len(read("x,y\nunknown,a\n2.5,b\n3,a\n4,b\n5,a\n", "y")) == 5
     assert len(read("x,y\n4O,c\n2.5,b\n3,a\n4,b\n5,a\n", "y")) == 5
+
+
+def test_dashes_are_a_row_where_they_mark_missing_values(read):
+    assert len(read("x,y\n-,-\n2.5,1\n3,2\n4,-\n5,3\n", "y")) == 5
+    assert len(read("x\n-\n2.5\n3\n4\n5\n", "x")) == 5
 
 
 @pytest.mark.parametrize("separator", ",\t")

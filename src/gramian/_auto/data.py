@@ -21,7 +21,7 @@ from gramian._auto.thresholds import ThresholdGoal
 from gramian._tables import kinds, notation, roles
 from gramian._tables.columns import ParsedColumns
 from gramian._tables.schema import LEFT_OUT, Declarations, infer_schema
-from gramian._tables.table import Table, factorize
+from gramian._tables.table import Table
 from gramian._types import Floats, Indices
 
 # Whole numbers are taken for classes if they are this few, and repeat this often on average.
@@ -271,7 +271,7 @@ def find_identifiers(table: Table, names: Iterable[str]) -> dict[str, Indices]:
         try:
             if not (is_named or CODE.fullmatch(notation.fold(first.written(name)[0]))):
                 continue
-            texts, codes = factorize(table.text(name))
+            texts, codes = table.distinct(name)
         except ValueError:
             # A column that cannot be read is refused later, unless it is ignored.
             continue

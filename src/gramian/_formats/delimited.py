@@ -7,12 +7,11 @@ would fill a short row with missing values in silence.
 import csv
 import itertools
 import re
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median_high
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import clevercsv
 import numpy as np
@@ -63,6 +62,7 @@ SMALL_BATCHES = 8
 
 #: The line on which a row starts, and its cells.
 NumberedRow = tuple[int, list[str]]
+Item = TypeVar("Item")
 
 #: A line that may be a comment, and one that is unless it looks like a row.
 MARKED, COMMENT = re.compile(r" *(#|%|//)"), re.compile(r" *(#+|%+|//)(\s|$)|##")
@@ -79,20 +79,13 @@ class Dialect:
     escape: str | None = None
     aligned: re.Pattern[str] | None = None
 
-    def split_line(self, line: str) -> list[str]:
-        """The same as `split`, and twice as fast on a line of bare cells."""
-        is_bare = self.quote not in line and " " not in line and len(line) <= MAX_CELL_CHARACTERS
-        if self.aligned or self.escape or not is_bare:
-            return self.split([line])
-        return line.rstrip("\r\n").split(self.separator)
-
-    def split(
+    def records(
         self, lines: Iterable[str], *, strict: bool = False, quoted: bool = True
-    ) -> list[str]:
-        """The cells of the first record. Unless they may be `quoted`, a quote is any character."""
+    ) -> Iterator[list[str]]:
+        """Unless the cells may be `quoted`, a quote is any character."""
         if pattern := self.aligned:
             lines = ("\t".join(pattern.findall(line)) for line in lines)
-        reader = csv.reader(
+        return csv.reader(
             lines,
             delimiter="\t" if self.aligned else self.separator,
             quotechar=self.quote,
@@ -101,10 +94,28 @@ class Dialect:
             skipinitialspace=True,
             strict=strict,
         )
-        return next(reader, [])
+
+    def split(self, line: str, *, quoted: bool = True) -> list[str]:
+        return next(self.records([line], quoted=quoted), [])
 
 
-def find_dialect(lines: list[str], known: Collection[str], separator: str | None) -> Dialect:
+class _Lines(Iterator[str]):
+    """Lines that can be put back, and the `number` of the next."""
+
+    def __init__(self, lines: Iterator[str], number: int = 1) -> None:
+        self._lines, self._returned, self.number = lines, list[str](), number
+
+    def __next__(self) -> str:
+        line = self._returned.pop() if self._returned else next(self._lines)
+        self.number += 1
+        return line
+
+    def put_back(self, lines: list[str]) -> None:
+        self._returned += reversed(lines)
+        self.number -= len(lines)
+
+
+def _find_dialect(lines: list[str], known: Collection[str], separator: str | None) -> Dialect:
     """`lines` start the file, and are neither empty nor comments."""
     lines = lines or [""]
     # Lists within the cells, such as Action|Comedy, look like columns in all but the header.
@@ -147,13 +158,13 @@ def delimited_batches(
     utf8: Iterator[bytes], name: str, known: Collection[str], *, whole: bool
 ) -> Iterator[Table]:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    lines = _lines(as_text(iter([_within_limits(utf8, name)]) if whole else utf8), name)
+    lines = _bounded_lines(as_text(iter([_within_limits(utf8, name)]) if whole else utf8), name)
     start, dialect = _start(lines, known)
     ahead, lines = itertools.tee(itertools.chain(start, lines))
     header, names, first = _header(ahead, start, dialect, known, name)
     del ahead
-    records = read_records(itertools.islice(lines, first - 1, None), dialect, name, header, first)
-    batches = _row_batches(_with_table_width(records, header, name), len(names))
+    body = _Lines(itertools.islice(lines, first - 1, None), first)
+    batches = _row_batches(body, dialect, header, name)
     conventions: dict[tuple[str, str], str] = {}
     for numbers, cells in _stacked(list(batches)) if whole else batches:
         columns = dict(zip(names, cells.T, strict=True))
@@ -176,7 +187,7 @@ def _within_limits(chunks: Iterator[bytes], name: str) -> bytes:
     return content
 
 
-def _lines(text: TextIO, name: str) -> Iterator[str]:
+def _bounded_lines(text: TextIO, name: str) -> Iterator[str]:
     for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_LINE_CHARACTERS:
             limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"
@@ -202,7 +213,7 @@ def _start(lines: Iterator[str], known: Collection[str]) -> tuple[list[str], Dia
         start[0], plain = "\n", plain[1:]
     # The header may be the last of the comments.
     named = [line for line in start[:HEAD_ROWS] if line.strip() and not COMMENT.match(line)]
-    return start, find_dialect(plain if len(plain) > 1 else named, known, hint and hint[1])
+    return start, _find_dialect(plain if len(plain) > 1 else named, known, hint and hint[1])
 
 
 def _header(
@@ -212,11 +223,11 @@ def _header(
     marked = {at for at, line in enumerate(start, 1) if MARKED.match(line)}
     # A quote in a comment must not take the next lines with it.
     unmarked = ("\n" if at in marked else line for at, line in enumerate(lines, 1))
-    head = list(itertools.islice(read_records(unmarked, dialect, name), HEAD_ROWS))
+    head = list(itertools.islice(_records(_Lines(unmarked), dialect, name), HEAD_ROWS))
     top, widths = head[0][0] if head else 2, [len(cells) for _, cells in head[len(head) // 2 :]]
     marker = r"^\s*(#+|%+|//)" if dialect.aligned else COMMENTED_HEADER
     texts = ((at, re.sub(marker * (at < top), "", start[at - 1])) for at in sorted(marked))
-    others = [(at, dialect.split([text])) for at, text in texts if text.strip()]
+    others = [(at, dialect.split(text)) for at, text in texts if text.strip()]
     others = [
         (at, cells) for at, cells in others if len(cells) == median_high(widths or [len(cells)])
     ]
@@ -240,55 +251,75 @@ def _has_row_names(header: Header, body: list[list[str]]) -> bool:
     return longer and distinct and any(cells[-1].strip() for cells in body)
 
 
-def _row_batches(records: Iterator[NumberedRow], width: int) -> Iterator[Batch]:
+def _row_batches(lines: _Lines, dialect: Dialect, header: Header, name: str) -> Iterator[Batch]:
+    """Lines are split a batch at a time, and one by one only where some need a judgement."""
+    size = batch_rows(len(header.written))
     for batch in itertools.count():
-        numbers, rows, characters = [], [], 0
-        for number, cells in itertools.islice(records, batch_rows(width)):
-            numbers.append(number)
-            rows.append(cells)
-            if (characters := characters + len("".join(cells))) > MAX_LINE_CHARACTERS:
-                break
-        if not rows:
-            return
-        yield np.array(numbers), np.array(rows, object if batch < SMALL_BATCHES else TEXT)
+        block = _next_batch(lines, size, len)
+        if rows := _plain_rows(block, dialect, header):
+            numbers = np.arange(lines.number - len(rows), lines.number)
+        else:
+            lines.put_back(block)
+            records = _with_table_width(_records(lines, dialect, name, header), header, name)
+            if not (found := _next_batch(records, size, lambda row: len("".join(row[1])))):
+                return
+            numbers, rows = np.array([at for at, _ in found]), [cells for _, cells in found]
+        yield numbers, np.array(rows, object if batch < SMALL_BATCHES else TEXT)
 
 
-def read_records(
-    lines: Iterator[str], dialect: Dialect, name: str, header: Header | None = None, number: int = 1
+def _next_batch(items: Iterator[Item], size: int, length: Callable[[Item], int]) -> list[Item]:
+    """Fewer than `size` if they are long."""
+    batch, characters = [], 0
+    for item in itertools.islice(items, size):
+        batch.append(item)
+        if (characters := characters + length(item)) > MAX_LINE_CHARACTERS:
+            break
+    return batch
+
+
+def _plain_rows(lines: list[str], dialect: Dialect, header: Header) -> list[list[str]]:
+    """The rows, if each line is one of the table's width, and not empty, a comment or a header."""
+    try:
+        rows = list(dialect.records(lines, strict=True))
+    except csv.Error:
+        return []
+    fit = len(rows) == len(lines) and set(map(len, rows)) == {len(header.written)}
+    filled = all(map(str.strip, map("".join, rows)))
+    is_data = not any(map(MARKED.match, lines)) and list(header.written) not in rows
+    return rows if fit and filled and is_data else []
+
+
+def _records(
+    lines: _Lines, dialect: Dialect, name: str, header: Header | None = None
 ) -> Iterator[NumberedRow]:
     """Each row that is neither empty nor a comment, once the `header` is known."""
-    returned: deque[str] = deque()
 
     def following(taken: list[str]) -> Iterator[str]:
         yield taken[0]
-        while len(taken) < MAX_CELL_CHARACTERS and (line := next_line()):
+        for line in itertools.islice(lines, MAX_CELL_CHARACTERS - 1):
             taken.append(line)
             yield line
 
-    def next_line() -> str:
-        return returned.popleft() if returned else next(lines, "")
-
     try:
-        while line := next_line():
-            taken, cells = [line], dialect.split_line(line)
+        for line in lines:
+            number, taken = lines.number - 1, [line]
+            cells = dialect.split(line)
             if header and MARKED.match(line) and _is_comment(line, cells, header):
-                cells = []
-            elif dialect.quote in line and not dialect.aligned:
+                continue
+            if dialect.quote in line and not dialect.aligned:
                 try:
-                    cells, closed = dialect.split(following(taken), strict=True), True
+                    cells, closed = next(dialect.records(following(taken), strict=True)), True
                 except csv.Error:
-                    closed = not dialect.split([line.rstrip("\r\n") + "\n"])[-1].endswith("\n")
+                    closed = not dialect.split(line.rstrip("\r\n") + "\n")[-1].endswith("\n")
                 if not closed or (header and _swallows_rows(taken, dialect, header)):
-                    cells = dialect.split([line], quoted=False)
+                    cells = dialect.split(line, quoted=False)
                     if header and len(cells) != len(header.written):
                         raise csv.Error
-                    returned.extendleft(taken[:0:-1])
-                    del taken[1:]
+                    lines.put_back(taken[1:])
             if any(map(str.strip, cells)):
                 if header and dialect.separator == "\t" and len(cells) != len(header.written):
                     cells = _realigned(line, cells, dialect, header)
                 yield number, cells
-            number += len(taken)
     except csv.Error as error:
         cause = "a quote opens a cell and does not close it. Within quotes, a quote is doubled"
         if "field limit" in str(error):
@@ -328,7 +359,7 @@ def _is_comment(line: str, cells: list[str], header: Header) -> bool:
 def _swallows_rows(taken: list[str], dialect: Dialect, header: Header) -> bool:
     """Whether the lines between two quotes are rows, so that the quotes are unrelated."""
     is_decisive = header.numeric or dialect.separator == "\t" or len(taken) > MAX_LINES_LIKE_ROWS
-    rows = (dialect.split([line], quoted=False) for line in taken if line.strip())
+    rows = (dialect.split(line, quoted=False) for line in taken if line.strip())
     return min(len(taken), len(header.written)) > 1 and all([is_decisive, *map(header.fits, rows)])
 
 
@@ -336,8 +367,8 @@ def _realigned(line: str, cells: list[str], dialect: Dialect, header: Header) ->
     """A row of tabs with two stray quotes, a doubled tab, or spaces in the place of one."""
     if len(cells) > len(header.written) and not any(map(str.strip, cells[len(header.written) :])):
         return cells
-    spaced = Dialect(" ", aligned=WORDS).split([line]) if header.numeric else cells
-    others = dialect.split([line], quoted=False), list(filter(None, cells)), spaced
+    spaced = Dialect(" ", aligned=WORDS).split(line) if header.numeric else cells
+    others = dialect.split(line, quoted=False), list(filter(None, cells)), spaced
     return next(filter(header.fits, others), cells)
 
 

@@ -149,7 +149,11 @@ class _DataPattern:
         # A typo such as 4O starts with a digit.
         units = _balance(words) < 0 and not all(word[0].isdigit() for word in words)
         recurring = self._recurring(at, at + MAX_SUBHEADERS)
-        return (typed or units) and all(is_missing(cell) or kind_of(cell) for cell in recurring)
+        # A dash says that a column has no unit, unless the file marks its missing values so.
+        dashes = self.filled[at] > 1 and not "".join(row).strip("-–—") and not recurring
+        return (typed or units or dashes) and all(
+            is_missing(cell) or kind_of(cell) for cell in recurring
+        )
 
     def first_data(self, start: int) -> int:
         return next(filter(self._is_data, range(start, len(self._rows))), start % len(self._rows))

@@ -68,7 +68,7 @@ def as_numbers_or_dates(table: Table, name: str) -> Parsed | None:
     column = new_column(name, "number", dialect=table.dialect)
     cells = table.text(name) if table.holds_text(name) else []
     if np.isinf(parsing.plain_numbers(as_lines(cells))).any():
-        sample = [c for c in _sample(list(dict.fromkeys(cells))) if not notation.is_missing(c)]
+        sample = [c for c in _sample(table.distinct(name)[0]) if not notation.is_missing(c)]
         found = Counter(filter(None, map(notation.kind_of, sample)))
         if not found or all(map(_is_season, sample)):
             return None
@@ -99,7 +99,7 @@ def as_numbers(table: Table, name: str) -> Parsed:
 
 def as_categories(table: Table, name: str, *, declared: bool = False) -> Column:
     """`declared` is whether the user has called the cells categories."""
-    texts, codes = factorize(cell.strip() for cell in table.text(name))
+    texts, codes = table.distinct(name, str.strip)
     words = [text for text in texts if notation.key(text)]
     literal = tuple(t for t in ("NA", "Na", "na") if t in texts and _is_code(t, words, declared))
     column = new_column(name, "category", literal=literal)
@@ -108,7 +108,7 @@ def as_categories(table: Table, name: str, *, declared: bool = False) -> Column:
 
 def warn_of_mixed_column(table: Table, name: str) -> None:
     """A column that is taken for categories although many of its cells are numbers."""
-    texts, codes = factorize(table.text(name))
+    texts, codes = table.distinct(name)
     numbers = np.array([notation.number(text) is not None for text in texts])[codes]
     words = ~numbers & ~np.array(list(map(notation.is_missing, texts)))[codes]
     if words.any() and numbers.sum() >= MIN_MIXED_SHARE * (numbers.sum() + words.sum()):

@@ -44,8 +44,8 @@ class Parsed:
 def parse(table: Table, column: Column) -> Cells:
     match column.kind:
         case "boolean":
-            texts, codes = factorize(table.text(column.name))
-            return np.array([notation.BOOLEANS.get(column.key(t), np.nan) for t in texts])[codes]
+            keys, codes = table.distinct(column.name, column.key)
+            return np.array([notation.BOOLEANS.get(key, np.nan) for key in keys])[codes]
         case "category":
             return categories(table, column)
         case "text":
@@ -99,7 +99,7 @@ def cleaned(values: Floats, column: Column) -> Floats:
 
 
 def categories(table: Table, column: Column) -> TermCounts:
-    texts, codes = factorize(table.text(column.name))
+    texts, codes = table.distinct(column.name)
     keys, places = factorize(map(column.key, texts))
     spellings: dict[str, list[str]] = {key: [] for key in keys}
     for at in np.argsort(-np.bincount(codes), kind="stable").tolist():

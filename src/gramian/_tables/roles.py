@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gramian._tables import kinds, notation, outliers, parsing
 from gramian._tables.columns import Column, new_column
-from gramian._tables.table import Table, factorize
+from gramian._tables.table import Table
 from gramian._tables.wording import counted, notice, quoted
 from gramian._types import Floats, Indices, Mask
 
@@ -96,16 +96,15 @@ def read_groups(table: Table, name: str) -> Indices:
     """A number for each group, which does not depend on the order of the rows."""
     column = replace(kinds.as_categories(table, table.find(name)), cased=False)
     _refuse_missing(table, name, _missing(table, column))
-    texts, codes = factorize(table.text(name))
-    keys = np.array(list(map(column.key, texts)), object)
-    groups: Indices = np.unique(keys, return_inverse=True)[1]
+    keys, codes = table.distinct(name, column.key)
+    groups: Indices = np.unique(np.array(keys, object), return_inverse=True)[1]
     return groups[codes]
 
 
 def read_labels(table: Table, name: str, classes: Iterable[Any] = ()) -> NDArray[np.str_]:
     """Each row's class, in its commonest spelling or in that of a model's `classes`."""
     classes = list(map(str, classes))
-    texts, codes = factorize(cell.strip() for cell in table.text(name))
+    texts, codes = table.distinct(name, str.strip)
     column = _of_classes(name, classes) if classes else kinds.as_categories(table, table.find(name))
     column = replace(column, literal=(*column.literal, "NA", "Na", "na"))
     _refuse_missing(table, name, _missing(table, column))
@@ -163,8 +162,8 @@ def _without(table: Table, rows: Mask, reason: str, advice: str) -> Table:
 
 
 def _missing(table: Table, column: Column) -> Mask:
-    texts, codes = factorize(table.text(column.name))
-    missing: Mask = np.array([not column.key(text) for text in texts], bool)[codes]
+    keys, codes = table.distinct(column.name, column.key)
+    missing: Mask = np.array([not key for key in keys], bool)[codes]
     return missing
 
 

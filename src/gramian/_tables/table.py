@@ -3,7 +3,7 @@
 The cells are NumPy's, since a data frame library's threads would hang in a forked process.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
@@ -126,6 +126,14 @@ class Table:
         markers = set(map(marker, self.missing))
         marked = {cell for cell in set(cells) if marker(cell) in markers}
         return ["" if cell in marked else cell for cell in cells]
+
+    def distinct(self, name: str, key: Callable[[str], str] = str) -> tuple[list[str], Indices]:
+        """The different keys of a column's `text`, and which of them each row has."""
+        # A column is asked for several times while its kind is decided, and then no more.
+        if (last := vars(self).get("_last_distinct")) is None or last[0] != name:
+            last = vars(self)["_last_distinct"] = name, *factorize(self.text(name))
+        keys, places = factorize(map(key, last[1]))
+        return keys, places[last[2]]
 
     def place(self, row: int) -> str:
         if self.dialect == FRAME:
