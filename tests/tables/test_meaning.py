@@ -329,7 +329,7 @@ def test_plain_columns_are_decided_as_they_would_be_one_by_one(table_of, monkeyp
         cells[: 2 * len(odd)] = np.repeat(odd, 2)
         columns[random.choice([f"g{at}", f"g{at}_id", f"g{at}_code"], p=[0.8, 0.1, 0.1])] = cells
     fast = infer_schema(table_of(**columns))
-    monkeypatch.setattr(schema, "plain_columns", lambda *_: ())
+    monkeypatch.setattr(schema, "_plain_columns", lambda *_: ())
     slow = infer_schema(table_of(**columns))
     assert (fast.reports, fast.columns) == (slow.reports, slow.columns)
     assert_array_equal(*(Encoding.fit(s, None).matrix(s) for s in (fast, slow)))

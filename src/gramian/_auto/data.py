@@ -121,8 +121,8 @@ class RawData:
         return not isinstance(self.inputs, ParsedColumns | Table)
 
     @property
-    def total_weight(self) -> float:
-        return len(self) if self.weights is None else float(self.weights.sum())
+    def row_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def classes(self) -> NDArray[Any]:

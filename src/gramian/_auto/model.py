@@ -19,6 +19,7 @@ from gramian._auto.intervals import Intervals
 from gramian._auto.learned import LearnedModel, LearnedRegressor
 from gramian._estimators.classifiers import BaseClassifier
 from gramian._estimators.kernel_model import KernelModel
+from gramian._runtime.caching import cached_property
 from gramian._solvers.certificate import Certificate
 from gramian._tables.columns import ParsedColumns
 from gramian._tables.encoding import Encoding
@@ -134,23 +135,23 @@ class TableModel(BaseEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's class, or its value in the target's own units."""
-        return self._predictions(*self._applied_to(X))
+        return self._outputs(X).predictions()
 
     @available_if(is_regressor)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Each row's lower and upper bound, between which that share of the true values lie."""
-        estimator, points = self._applied_to(X)
-        return self._bounds(points, self._predictions(estimator, points), coverage)
+        outputs = self._outputs(X)
+        return self._bounds(outputs.X, outputs.predictions(), coverage)
 
     @available_if(lambda self: self._platt is not None or self._estimator.predict_proba)
     def predict_proba(self, X: Any) -> Floats:
         """A column for each of `classes_`. The likeliest class need not be `predict`'s."""
-        return self._probabilities(*self._applied_to(X))
+        return self._outputs(X).probabilities
 
     @_where_the_estimator_has("decision_function")
     def decision_function(self, X: Any) -> Floats:
         """The estimator's decision values or, with a threshold, the probability less that."""
-        return self._scores(*self._applied_to(X))
+        return self._outputs(X).scores()
 
     @_where_the_estimator_has("score")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -181,24 +182,8 @@ class TableModel(BaseEstimator):
             raise AttributeError("feature_importances_ is only available for --model auto.")
         return self._estimator.importances(list(self._spans.values()))
 
-    def _predictions(self, estimator: BaseEstimator, X: Matrix) -> NDArray[Any]:
-        if self._decision is not None:
-            return self.classes_[self._decision(self._probabilities(estimator, X))]
-        if (threshold := self._threshold) is None:
-            return self._in_target_units(estimator.predict(X))
-        winners = [vote(v - threshold, len(self.classes_)) for v in pair_values(estimator, X)]
-        return self.classes_[np.concatenate(winners)]
-
-    def _scores(self, estimator: BaseEstimator, X: Matrix) -> Floats:
-        if (rule := self._decision) is None:
-            return np.asarray(estimator.decision_function(X))
-        return np.asarray(rule.score(self._probabilities(estimator, X)[:, rule.positive]))
-
-    def _probabilities(self, estimator: BaseEstimator, X: Matrix) -> Floats:
-        if (platt := self._platt) is None:
-            return np.asarray(estimator.predict_proba(X))
-        count, batches = len(self.classes_), pair_values(estimator, X)
-        return np.vstack([class_probabilities(values, platt, count) for values in batches])
+    def _outputs(self, X: Any) -> "TableOutputs":
+        return TableOutputs(self, *self._applied_to(X))
 
     def _bounds(self, X: Matrix, predicted: Floats, coverage: float) -> Floats:
         if self._residuals is not None:
@@ -260,6 +245,37 @@ class TableModel(BaseEstimator):
         if isinstance(self._estimator, KernelModel) and (issparse(points) or width != trained):
             return _widened(self._estimator, width), points
         return self._estimator, points
+
+
+@dataclass
+class TableOutputs:
+    """What a model says of encoded rows. With a threshold, all of it rests on the probabilities."""
+
+    model: TableModel
+    estimator: BaseEstimator
+    X: Matrix
+
+    def predictions(self) -> NDArray[Any]:
+        model = self.model
+        if model._decision is not None:
+            return model.classes_[model._decision(self.probabilities)]
+        if model._threshold is None:
+            return model._in_target_units(self.estimator.predict(self.X))
+        count, batches = len(model.classes_), pair_values(self.estimator, self.X)
+        winners: Indices = np.concatenate([vote(v - model._threshold, count) for v in batches])
+        return model.classes_[winners]
+
+    def scores(self) -> Floats:
+        if (rule := self.model._decision) is None:
+            return np.asarray(self.estimator.decision_function(self.X))
+        return np.asarray(rule.score(self.probabilities[:, rule.positive]))
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        if (platt := self.model._platt) is None:
+            return np.asarray(self.estimator.predict_proba(self.X))
+        count, batches = len(self.model.classes_), pair_values(self.estimator, self.X)
+        return np.vstack([class_probabilities(values, platt, count) for values in batches])
 
 
 def pair_values(estimator: BaseEstimator, X: Matrix) -> Iterator[Floats]:

@@ -116,8 +116,7 @@ class ModelSpec:
         """`running` are parameters such as `n_jobs`, for estimators that take them."""
         settings = {**self.parameters, **running, "fit_intercept": True, "kernel": self.kernel}
         if self.open_width and takes(self.estimator, "kernel"):
-            weights = np.ones(len(data)) if data.weights is None else data.weights
-            gamma = svm_kernel(SVR(), X, weights).get_params()["gamma"]
+            gamma = svm_kernel(SVR(), X, data.row_weights).get_params()["gamma"]
             width = WIDTHS[type(self.kernel)][1](gamma, X.shape[1])
             settings["kernel"] = self.with_values({self.open_width: width}).kernel
         if data.kind is TargetKind.ONE_CLASS:
@@ -125,7 +124,8 @@ class ModelSpec:
             settings["precision"] = "double"
         if self.estimator is KernelClassifier:
             # Its loss is a mean, and ridge's a sum.
-            settings |= {"loss": "squared", "lam": settings.get("alpha", 1) / data.total_weight}
+            lam = settings.get("alpha", 1) / float(data.row_weights.sum())
+            settings |= {"loss": "squared", "lam": lam}
         return self.estimator(**{k: v for k, v in settings.items() if takes(self.estimator, k)})
 
     def fit(self, data: RawData, **running: Any) -> TableModel:

@@ -226,7 +226,7 @@ def _search(
 def _values(candidate: dict[str, float], data: RawData) -> Candidate:
     values = {key.rpartition("__")[2]: value for key, value in candidate.items()}
     if "lam" in values:
-        values["alpha"] = values.pop("lam") * data.total_weight
+        values["alpha"] = values.pop("lam") * data.row_weights.sum()
     return {name: float(f"{value:.4g}") for name, value in values.items()}
 
 

@@ -83,10 +83,17 @@ class HeldOutRows:
     ) -> Self:
         rows, shape = np.arange(len(data)), (len(data), len(classes))
         truth = np.ones(len(rows), np.int64) if data.y is None else data.y
-        weights = np.ones(len(rows)) if data.weights is None else data.weights
-        values = np.full(len(rows), baseline), np.full(shape, LOWEST), np.full(shape, np.nan)
         return cls(
-            classes, rows, truth, weights, predicted, *values, 0 * rows, np.full(len(rows), np.nan)
+            classes,
+            rows,
+            truth,
+            data.row_weights,
+            predicted,
+            baseline=np.full(len(rows), baseline),
+            scores=np.full(shape, LOWEST),
+            pairs=np.full(shape, np.nan),
+            candidates=np.zeros_like(rows),
+            probabilities=np.full(len(rows), np.nan),
         )
 
     @classmethod

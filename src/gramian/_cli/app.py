@@ -1,9 +1,10 @@
 """The commands and their flags."""
 
+import functools
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -51,7 +52,13 @@ def _program(
     """Typer takes the flags of the whole program from this signature."""
 
 
-app.command("train")(TrainOptions)
+@app.command()
+@functools.wraps(TrainOptions, ("__doc__", "__annotations__"), ())
+def train(**flags: Any) -> None:
+    """Typer finds the flags and the help in the wrapped class."""
+    from gramian._cli.train import train
+
+    train(TrainOptions(**flags))
 
 
 @app.command()

@@ -12,8 +12,8 @@ from gramian._auto.model import TableModel
 from gramian._cli.inputs import load_model
 from gramian._cli.terminal import log
 from gramian._formats.libsvm_model import LibsvmModel, write_model
+from gramian._formats.libsvm_text import Ranges, format_ranges
 from gramian._formats.outputs import FileKind, check_outputs, is_stream, write_atomically
-from gramian._formats.ranges import FeatureRanges, Ranges, format_ranges
 from gramian._tables.scaling import Scaling
 from gramian.io._model import as_libsvm
 from gramian.kernels import Linear
@@ -94,4 +94,4 @@ def _in_raw_units(libsvm: LibsvmModel, target: Scaling) -> LibsvmModel:
 def _as_ranges(scaling: Scaling) -> Ranges:
     """Mapping [shift, shift + divisor] to [0, 1] is the same scaling."""
     low, high = scaling.shifts, scaling.shifts + scaling.divisors
-    return Ranges(None, FeatureRanges((0, 1), scaling.features + 1, low, high))
+    return Ranges((0, 1), scaling.features + 1, low, high)

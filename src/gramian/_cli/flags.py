@@ -11,14 +11,7 @@ import numpy as np
 
 from gramian._auto.data import RawData, TargetKind, check_classes
 from gramian._auto.folds import LOO
-from gramian._auto.spec import (
-    AUTO,
-    FAMILIES,
-    WIDTHS,
-    ModelFamily,
-    ModelSpec,
-    takes,
-)
+from gramian._auto.spec import AUTO, FAMILIES, WIDTHS, ModelFamily, ModelSpec, suitable_scale, takes
 from gramian._auto.thresholds import ThresholdGoal, positive_class
 from gramian._cli.options import TrainOptions
 from gramian._cli.terminal import log
@@ -32,6 +25,8 @@ from gramian.kernels._text import kernel_text, parse_kernel
 
 PARAMETERS = ("C", "nu", "alpha", "epsilon", "n_centers", "class_weight", "n_jobs")
 NOT_AUTO = ("C", "nu", "alpha", "epsilon", "n_centers", "gamma", "kernel")
+# scikit-learn's 0.5 would call half of the training rows outliers.
+ONE_CLASS_NU = 0.05
 FLAGS = {"C": "-C", "n_centers": "--centers", "n_jobs": "--jobs"}
 FLAG_RULES = RULES | {
     "alpha": NON_NEGATIVE,
@@ -44,16 +39,25 @@ def _flag(parameter: str) -> str:
     return FLAGS.get(parameter, "--" + parameter.replace("_", "-"))
 
 
-def given_parameters(options: TrainOptions) -> dict[str, Any]:
-    """The estimator's parameters that flags gave, as far as they can be judged without the data."""
+def check(options: TrainOptions) -> None:
+    """Refuse what can be judged without the data."""
     for name in (*PARAMETERS, "gamma", "max_time"):
         if (value := getattr(options, name)) is not None and not FLAG_RULES[name].allows(value):
             wanted = FLAG_RULES[name].description.removesuffix(" or None")
             raise ValueError(f"{_flag(name)} must be {wanted}, not {value:g}.")
-    given = {name: v for name in PARAMETERS if (v := getattr(options, name)) is not None}
-    if options.class_weight:
-        given["class_weight"] = options.class_weight.value
-    return given | {"random_state": options.seed}
+    outputs = {FileKind.MODEL: options.output, FileKind.REPORT: options.report}
+    check_outputs(outputs, options.data, options.test)
+    for path in filter(None, outputs.values()):
+        if not path.is_char_device() and (is_open_as(path, 1) or is_open_as(path, 2)):
+            raise ValueError(f"{path} also gets what train prints. Name another file.")
+    cv = options.cv
+    if cv is not None and cv.lower() != LOO and not (cv.isdecimal() and int(cv) > 1):
+        raise ValueError(f"--cv must be a number of folds, at least 2, or loo, not {cv!r}.")
+    if options.model == "one-class" and any((cv, options.metric, options.group, options.time)):
+        raise ValueError(
+            "--cv, --metric, --group and --time do not apply to one-class, which has no target "
+            "to score."
+        )
 
 
 def given_kernel(options: TrainOptions) -> tuple[Kernel, str | None]:
@@ -96,7 +100,7 @@ def threshold_goal(options: TrainOptions) -> ThresholdGoal | None:
     )
 
 
-def with_positive(options: TrainOptions, data: RawData) -> RawData:
+def with_positive(options: TrainOptions, data: RawData, goal: ThresholdGoal | None) -> RawData:
     if (count := len(data.classes)) != 2:
         raise ValueError(
             "--positive, --threshold, --recall and --costs apply to two classes, not to "
@@ -112,23 +116,7 @@ def with_positive(options: TrainOptions, data: RawData) -> RawData:
             f"The {rows:,} rows of {label!r} can promise a recall of {rows / (rows + 1):.4g} on "
             f"new rows, not {options.recall:g}. The threshold finds all of them."
         )
-    return replace(data, positive=positive)
-
-
-def check(options: TrainOptions) -> None:
-    outputs = {FileKind.MODEL: options.output, FileKind.REPORT: options.report}
-    check_outputs(outputs, options.data, options.test)
-    for path in filter(None, outputs.values()):
-        if not path.is_char_device() and (is_open_as(path, 1) or is_open_as(path, 2)):
-            raise ValueError(f"{path} also gets what train prints. Name another file.")
-    cv = options.cv
-    if cv is not None and cv.lower() != LOO and not (cv.isdecimal() and int(cv) > 1):
-        raise ValueError(f"--cv must be a number of folds, at least 2, or loo, not {cv!r}.")
-    if options.model == "one-class" and any((cv, options.metric, options.group, options.time)):
-        raise ValueError(
-            "--cv, --metric, --group and --time do not apply to one-class, which has no target "
-            "to score."
-        )
+    return replace(data, positive=positive, goal=goal)
 
 
 def _model_name(options: TrainOptions, data: RawData) -> str | None:
@@ -174,6 +162,22 @@ def _has_flag(family: ModelFamily, parameter: str) -> bool:
         return family.kind is TargetKind.CLASSES
     # Threads also serve the tuning, so they apply to every model.
     return parameter in (family.regularization, "n_jobs") or takes(family.estimator, parameter)
+
+
+def model_spec(
+    options: TrainOptions, family: ModelFamily, kernel: Kernel, width: str | None, data: RawData
+) -> ModelSpec:
+    given = {name: v for name in PARAMETERS if (v := getattr(options, name)) is not None}
+    if data.kind is TargetKind.ONE_CLASS and "nu" not in given:
+        log(f"Without a target there is nothing to tune by. Using --nu {ONE_CLASS_NU}.")
+        given["nu"] = ONE_CLASS_NU
+    # A threshold undoes the bias, and an unweighted SVM ranks a rare class badly.
+    ranks = data.goal and family.regularization not in given
+    if options.class_weight or (ranks and takes(family.estimator, "class_weight")):
+        given["class_weight"] = "balanced"
+    scales: Any = {"auto": suitable_scale(kernel, data), "none": None}
+    scale, given["random_state"] = scales.get(options.scale, options.scale.value), options.seed
+    return ModelSpec(family.estimator, given, kernel, width, scale).laid_out(data)
 
 
 def chosen(options: TrainOptions, spec: ModelSpec, best: dict[str, float], kind: TargetKind) -> str:

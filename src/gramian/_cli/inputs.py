@@ -26,6 +26,7 @@ from gramian._formats.sources import ReadOptions, read_source
 from gramian._formats.streams import name_of
 from gramian._storage.files import load
 from gramian._tables import roles
+from gramian._tables.parsing import parse
 from gramian._tables.schema import Declarations
 from gramian._tables.table import Table
 from gramian._tables.wording import listed, notice
@@ -108,27 +109,6 @@ def model_input(model: TableModel, data: Table | Dataset, source: str) -> Table 
     return _checked_width(data, name_of(source), model._base, model.n_features_in_)
 
 
-def reread_training(model: TableModel, source: str, reading: ReadOptions) -> RawData:
-    """The rows that the model learnt from, if this is its training data."""
-    target, weight, kind = model._target, model._weight, TargetKind.of(model)
-    known = *model._columns, *filter(None, (target, weight))
-    data = model_input(model, read_source(source, known, reading_for(model, reading)), source)
-    if isinstance(data, Table):
-        encoding, classes = model._encoding, getattr(model, "classes_", np.empty(0))
-        assert encoding is not None
-        table = replace(data, missing=(*encoding.missing, *data.missing))
-        table = roles.training_rows(table, target, classes, screen=encoding.screened)
-        return RawData.of_table(table, kind, target, weight, classes)
-    if kind is TargetKind.ONE_CLASS:
-        return RawData(kind, data.X)
-    if data.y is None:
-        raise ValueError(
-            f"{name_of(source)} has no targets that the model knows of. Give the data that it was "
-            "trained on, in the same format."
-        )
-    return RawData(kind, data.X, array_target(data.y, kind, name_of(source)))
-
-
 def find_columns(table: Table, lists: Sequence[str]) -> list[str]:
     """Those that flags such as `--keep id,name` name. A name with a comma needs its own flag."""
     names = (n for text in lists for n in ([text] if table.has(text) else split_names([text])))
@@ -157,13 +137,24 @@ def _declarations(
 
 
 def _test_table(options: TrainOptions, training: Table, data: RawData) -> RawData:
-    own, source = data.inputs.target, str(options.test)
-    target = own or options.target
     # The flags were given for the training file, so this one need not have their sheet.
-    reading = replace(_reading(options), needs_sheet=False)
-    known = [*training.names, *filter(None, [target])]
-    test = _checked_table(read_source(source, known, reading), source)
-    weight = options.weight and training.find(options.weight)
+    reading, source = replace(_reading(options), needs_sheet=False), str(options.test)
+    known = [*training.names, *filter(None, [options.target])]
+    table = _checked_table(read_source(source, known, reading), source)
+    test = _test_rows(
+        options, training, table.with_header(training.names, data.inputs.target), data
+    )
+    # An error in a cell must not wait for the end of training.
+    test.inputs.require(dict.fromkeys(column.name for column in data.inputs.columns))
+    for column in data.inputs.columns:
+        parse(test.inputs, column)
+    return test
+
+
+def _test_rows(options: TrainOptions, training: Table, test: Table, data: RawData) -> RawData:
+    """For one class, only the test table need have the target."""
+    own = data.inputs.target
+    target, weight = own or options.target, options.weight and training.find(options.weight)
     weight = weight if weight and test.has(weight) else None
     if data.kind is not TargetKind.ONE_CLASS:
         test = roles.training_rows(test, target, data.classes, screen=data.inputs.screened)

@@ -140,9 +140,3 @@ class TrainOptions:
     encoding: EncodingFlag = None
     sheet: SheetFlag = None
     missing: MissingFlag = None
-
-    def __post_init__(self) -> None:
-        """Typer runs a command by calling it, which here is making this object."""
-        from gramian._cli.train import train
-
-        train(self)

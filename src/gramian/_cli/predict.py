@@ -1,24 +1,27 @@
-"""`gramian predict`, a batch of rows at a time."""
+"""`gramian predict`, a batch of rows at a time, to CSV in which users' text stays text."""
 
+import io
 import itertools
+import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import is_regressor
 
 from gramian._auto.data import as_labels
-from gramian._auto.model import TableModel
+from gramian._auto.model import TableModel, TableOutputs
 from gramian._cli import inputs
 from gramian._cli.options import split_names
 from gramian._cli.terminal import log
-from gramian._formats import csv_writer
 from gramian._formats.arrays import Dataset
-from gramian._formats.outputs import FileKind, check_outputs, is_open_as
+from gramian._formats.outputs import FileKind, check_outputs, is_open_as, write_compressed
 from gramian._formats.sources import ReadOptions, stream_source
-from gramian._formats.streams import name_of
+from gramian._formats.streams import name_of, printable
 from gramian._tables.drift import Drift
 from gramian._tables.roles import ends_in_total
 from gramian._tables.table import FRAME, WORKBOOK, Table
@@ -28,6 +31,17 @@ from gramian._types import Matrix
 NOT_CSV = (".json", ".parquet", ".xls", ".xlsx")
 
 Columns = dict[str, NDArray[Any]]
+
+# A spreadsheet evaluates a cell that starts like this, in plain or in full-width characters,
+FORMULA = re.compile(r"\s*[-+=@－＋＝＠]|[\t\r\n]")
+# unless it is signs alone, or an amount such as -1e3, -5%, -$1,234.50 or +3 kg.
+AMOUNT = re.compile(
+    r" *[-+－＋]([-+/]*| ?[$¢-¥₠-⃀]? ?[.,]?\d[\d.,'’ \xa0\u202f]*"
+    r"([eE][-+]?\d+)?([^\W\d]+|[%‰$¢-¥₠-⃀])?)"
+)
+#: A class such as -ve must match its label in the data, and can call or refer to nothing.
+SIGNED_WORDS = re.compile(r"[-+][^\W\d]+( [^\W\d]+)*")
+NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def write_predictions(
@@ -61,25 +75,25 @@ def write_predictions(
         raise ValueError(f"--explain can be at most {most}, the number of the model's columns.")
     known, drift = (*model._columns, *split_names(keep)), Drift()
     batches = stream_source(source, known, inputs.reading_for(model, reading))
-    with csv_writer.opened(output) as file:
+    with _opened(output) as file:
         for count, batch in enumerate(_with_notices(batches, by_position=not keep)):
             kept = _kept(batch, keep, source)
-            estimator, X = _prepared(model, inputs.model_input(model, batch, source), drift)
-            columns = _predictions(model, estimator, X)
+            outputs = _outputs(model, inputs.model_input(model, batch, source), drift)
+            columns = _predictions(outputs)
             if proba:
                 names = (f"probability_{label}" for label in as_labels(model.classes_))
-                columns |= zip(names, model._probabilities(estimator, X).T, strict=True)
+                columns |= zip(names, outputs.probabilities.T, strict=True)
             if scores:
-                columns |= _scores(model, estimator, X)
+                columns |= _scores(outputs)
             if interval is not None:
-                bounds = model._bounds(X, next(iter(columns.values())), interval)
+                bounds = model._bounds(outputs.X, next(iter(columns.values())), interval)
                 columns |= {"lower": bounds[:, 0], "upper": bounds[:, 1]}
             if explain:
-                columns |= _reasons(model, X, columns["prediction"], explain)
+                columns |= _reasons(model, outputs.X, columns["prediction"], explain)
             if count == 0:
-                csv_writer.write_rows([_header(kept, columns)], file)
+                _write_rows([_header(kept, columns)], file)
             cells = *kept.values(), *(column.tolist() for column in columns.values())
-            csv_writer.write_rows(zip(*cells, strict=True), file, labels_at=len(kept))
+            _write_rows(zip(*cells, strict=True), file, labels_at=len(kept))
             file.flush()
     drift.warn()
 
@@ -130,17 +144,17 @@ def _header(kept: dict[str, list[str]], columns: Columns) -> list[str]:
     return [*kept, *columns]
 
 
-def _prepared(model: TableModel, data: Table | Dataset, drift: Drift) -> tuple[Any, Matrix]:
+def _outputs(model: TableModel, data: Table | Dataset, drift: Drift) -> TableOutputs:
     if isinstance(data, Table):
         assert model._encoding is not None
-        return model._estimator, model._encoding(data, drift)
+        return TableOutputs(model, model._estimator, model._encoding(data, drift))
     if data.test:
         log(f"Predicting the {data.X.shape[0]:,} rows of X. The test set beside them is left out.")
-    return model._applied_to(data.X, open_ended=True)
+    return TableOutputs(model, *model._applied_to(data.X, open_ended=True))
 
 
-def _predictions(model: TableModel, estimator: BaseEstimator, X: Matrix) -> Columns:
-    values = model._predictions(estimator, X)
+def _predictions(outputs: TableOutputs) -> Columns:
+    values, estimator = outputs.predictions(), outputs.estimator
     if values.ndim == 2:
         return {f"prediction_{target}": column for target, column in enumerate(values.T)}
     return {"prediction": as_labels(values) if hasattr(estimator, "classes_") else values}
@@ -157,11 +171,43 @@ def _reasons(model: TableModel, X: Matrix, predicted: NDArray[Any], count: int) 
     return reasons | {f"effect_{rank}": effects[rows, own] for rank, own in enumerate(ranked, 1)}
 
 
-def _scores(model: TableModel, estimator: BaseEstimator, X: Matrix) -> Columns:
-    values = model._scores(estimator, X)
+def _scores(outputs: TableOutputs) -> Columns:
+    values, estimator = outputs.scores(), outputs.estimator
     if values.ndim == 1:
         return {"score": values}
     names = list(map(str, as_labels(estimator.classes_)))
     if getattr(estimator, "decision_function_shape", None) == "ovo":
         names = list(map("_".join, itertools.combinations(names, 2)))
     return {f"score_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[TextIO]:
+    """A file that is written whole or not at all, or else standard output."""
+    if path is None:
+        yield sys.stdout
+        return
+    with write_compressed(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+def _write_rows(rows: Iterable[Iterable[Any]], file: TextIO, labels_at: int = -1) -> None:
+    """A lone empty cell is quoted, since readers skip an empty line."""
+    shown = printable if file.isatty() else str
+    lines = (",".join([_cell(v, at == labels_at) for at, v in enumerate(row)]) for row in rows)
+    file.writelines(shown(line or '""') + "\n" for line in lines)
+
+
+def _cell(value: Any, is_label: bool) -> str:
+    """The csv module would not quote a semicolon, tab or CR, at which spreadsheets may split."""
+    if not isinstance(value, str):
+        return str(value)
+    if FORMULA.match(value) and not (
+        AMOUNT.fullmatch(value) or (is_label and SIGNED_WORDS.fullmatch(value))
+    ):
+        value = f"'{value}"
+    return '"{}"'.format(value.replace('"', '""')) if NEEDS_QUOTES.search(value) else value

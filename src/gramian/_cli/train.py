@@ -11,28 +11,21 @@ from gramian._auto import metrics
 from gramian._auto.data import RawData, TargetKind, find_copies
 from gramian._auto.folds import LOO, Folds, make_folds
 from gramian._auto.learning import HELD_OUT_ROWS, LearningSettings, learn_model
-from gramian._auto.spec import (
-    AUTO,
-    ModelSpec,
-    named_columns,
-    suitable_scale,
-    takes,
-)
+from gramian._auto.spec import AUTO, ModelSpec, named_columns
 from gramian._auto.training import TrainingResult, fit
 from gramian._auto.validation import HeldOutRows
 from gramian._cli import flags, inputs, summary
 from gramian._cli.options import TrainOptions
 from gramian._cli.terminal import log, logged_warnings
+from gramian._formats.arrays import Dataset
 from gramian._runtime.limits import Limits
 from gramian._runtime.progress import bar
 from gramian._storage.files import save
-from gramian._tables.encoding import Encoding
 from gramian._tables.table import Table
 from gramian._tables.wording import first_of, notice
+from gramian.kernels import Kernel
 from gramian.kernels._text import kernel_text
 
-# scikit-learn's 0.5 would call half of the training rows outliers.
-ONE_CLASS_NU = 0.05
 # With this many errors, the coverage of a 90% interval has a standard deviation of half a point.
 ROWS_FOR_INTERVALS = 3600
 # Enough of a class's own training rows to see whether the model ever predicts it.
@@ -40,50 +33,29 @@ ROWS_TO_PROBE = 200
 
 
 def train(options: TrainOptions) -> None:
-    given, (kernel, width) = flags.given_parameters(options), flags.given_kernel(options)
-    goal = flags.threshold_goal(options)
     flags.check(options)
+    (kernel, width), goal = flags.given_kernel(options), flags.threshold_goal(options)
     with logged_warnings() as notices:
         source, data = inputs.read_training(options, named_columns(kernel))
         family, test = flags.model_family(options, data), inputs.read_test(options, source, data)
-        if goal or options.positive is not None:
-            data = replace(flags.with_positive(options, data), goal=goal)
-        # What the model must know of its file, to read others alike.
-        origin: dict[str, Any] = {
-            "_kernel": kernel_text(kernel) if kernel._picks_columns() else None
-        }
-        if isinstance(source, Table):
-            origin["_weight"] = options.weight and source.find(options.weight)
-        else:
-            origin["_base"] = source.base
+        origin = _origin(options, source, kernel)
         del source
-        if data.kind is TargetKind.ONE_CLASS and "nu" not in given:
-            log(f"Without a target there is nothing to tune by. Using --nu {ONE_CLASS_NU}.")
-            given["nu"] = ONE_CLASS_NU
-        spec, tunes, metric = None, family.regularization not in given, None
+        if goal or options.positive is not None:
+            data = flags.with_positive(options, data, goal)
+        spec, metric = None, None
         if family.name != AUTO:
-            if goal and tunes and takes(family.estimator, "class_weight"):
-                # The threshold undoes the bias, and an unweighted SVM ranks a rare class badly.
-                given["class_weight"] = "balanced"
-            scales: Any = {"auto": suitable_scale(kernel, data), "none": None}
-            scale = scales.get(options.scale, options.scale.value)
-            spec = ModelSpec(family.estimator, given, kernel, width, scale).laid_out(data)
-        if test and not data.is_matrix:
-            # An error in the test table must not wait for the end of training.
-            (spec.layout if spec and spec.layout else Encoding.fit(data.inputs, None))(test.inputs)
+            spec = flags.model_spec(options, family, kernel, width, data)
+        tunes = spec is None or family.regularization not in spec.parameters
         if tunes or any((goal, options.cv, options.metric, options.group, options.time)):
-            metric = metrics.choose_metric(options.metric, data, balanced="class_weight" in given)
-        if folds := _folds(options, data, is_needed=bool(metric or options.probability)):
-            log(f"The folds are {summary.split_text(_split(folds))}.")
-        if not (data.is_matrix or options.json):
-            columns = [*map(vars, data.inputs.reports)]
-            print(summary.as_columns(summary.column_table(columns)), end="\n\n")
-            # A failure is raised again at the end, once the model is saved.
-            with suppress(OSError):
-                sys.stdout.flush()
+            metric = metrics.choose_metric(
+                options.metric, data, balanced=bool(options.class_weight)
+            )
+        folds = _folds(options, data, is_needed=bool(metric or options.probability))
+        _announce(options, data, folds)
+
         if spec:
-            run = folds, metric if tunes else None, options.max_time
-            result = fit(spec, data, *run, scores_probabilities=bool(options.report))
+            tune_by, reports = metric if tunes else None, bool(options.report)
+            result = fit(spec, data, folds, tune_by, options.max_time, scores_probabilities=reports)
         else:
             result = _learned(options, data, folds)
         if goal and result.model._decision is None:
@@ -93,6 +65,7 @@ def train(options: TrainOptions) -> None:
             save(result.model, options.output)
         else:
             log("The model is not saved. To keep it, give -o MODEL.")
+
         tested = HeldOutRows.of(result.model, test, data, data.classes) if test else None
         if data.kind is TargetKind.CLASSES:
             _warn_of_missed_classes(data, result)
@@ -103,9 +76,29 @@ def train(options: TrainOptions) -> None:
         facts["flags"] = flags.chosen(options, spec, result.tuning.best, data.kind)
     print(summary.as_json(facts) if options.json else summary.as_text(facts))
     if options.report:
-        from gramian._cli.report.page import write_report
+        from gramian._cli.report import write_report
 
         write_report(options, facts, notices, data, result, test, tested)
+
+
+def _origin(options: TrainOptions, source: Table | Dataset, kernel: Kernel) -> dict[str, Any]:
+    """The fields of a `TableModel` that tell of its file, so that it reads others alike."""
+    written = {"_kernel": kernel_text(kernel) if kernel._picks_columns() else None}
+    if isinstance(source, Table):
+        return written | {"_weight": options.weight and source.find(options.weight)}
+    return written | {"_base": source.base}
+
+
+def _announce(options: TrainOptions, data: RawData, folds: Folds | None) -> None:
+    """What was decided about the rows and the columns, before the long wait."""
+    if folds:
+        log(f"The folds are {summary.split_text(_split(folds))}.")
+    if not (data.is_matrix or options.json):
+        columns = [*map(vars, data.inputs.reports)]
+        print(summary.as_columns(summary.column_table(columns)), end="\n\n")
+        # A failure is raised again at the end, once the model is saved.
+        with suppress(OSError):
+            sys.stdout.flush()
 
 
 def _learned(options: TrainOptions, data: RawData, folds: Folds | None) -> TrainingResult:
@@ -151,10 +144,7 @@ def _warn_of_missed_classes(data: RawData, result: TrainingResult) -> None:
 
 
 def _facts(
-    spec: ModelSpec | None,
-    data: RawData,
-    result: TrainingResult,
-    metric: str | None,
+    spec: ModelSpec | None, data: RawData, result: TrainingResult, metric: str | None
 ) -> dict[str, Any]:
     """What `show` would say, and what only the run knows."""
     facts, tuning, held = summary.describe(result.model), result.tuning, result.out_of_fold

@@ -1,4 +1,4 @@
-"""LIBSVM text: on each line a label, and then index:value pairs."""
+"""LIBSVM text, with a label and index:value pairs on each line, and svm-scale's range file."""
 
 import codecs
 import os
@@ -26,6 +26,8 @@ BLOCK_ENTRIES = 2**16
 
 # Enough of a word to find it.
 QUOTED_BYTES = 40
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -183,3 +185,58 @@ def _other_kind(head: bytes) -> str:
     if not has_pairs and re.search(rb"[^\s#][,;|\t ]+\S", head):
         return " The file looks like a table, not LIBSVM text (label index:value ...)."
     return ""
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """svm-scale's range file: for each feature, the interval that is mapped to the `limits`."""
+
+    limits: Interval
+    #: Ascending. `low` and `high` hold the extremes of each.
+    indices: Indices
+    low: Floats
+    high: Floats
+    #: The limits and the extremes of the labels, if they are scaled too.
+    labels: tuple[Interval, Interval] | None = None
+
+
+def format_ranges(ranges: Ranges) -> str:
+    """The file's text. As in LIBSVM, it leaves out index 0 and constant features."""
+    interval = "{:.17g} {:.17g}\n".format
+    lines = ["y\n", *(interval(*ends) for ends in ranges.labels)] if ranges.labels else []
+    lines += ["x\n", interval(*ranges.limits)]
+    for index, low, high in zip(ranges.indices, ranges.low, ranges.high, strict=True):
+        if index > 0 and low != high:
+            lines.append(f"{index} {interval(low, high)}")
+    return "".join(lines)
+
+
+def parse_ranges(content: bytes, name: str) -> Ranges:
+    text = undo_utf16(content).decode("utf-8-sig", errors="replace")
+    sections = re.fullmatch(r"\s*(?:y(?P<y>[^x]*))?x(?P<x>.*)", text, re.DOTALL)
+    if not sections:
+        raise ValueError(f"{name} is not a range file, which starts with a line 'x' or 'y'.")
+    labels = None
+    if sections["y"] is not None:
+        y = _numbers(sections["y"], name)
+        if len(y) != 4:
+            raise ValueError(f"{name} needs two limits and two extremes after 'y'.")
+        labels = (y[0], y[1]), (y[2], y[3])
+    x = _numbers(sections["x"], name)
+    if len(x) % 3 != 2:
+        raise ValueError(f"{name} needs two limits after 'x', and then lines of 'index min max'.")
+    indices, low, high = x[2:].reshape(-1, 3).T
+    wrong = (np.diff(indices, prepend=-1) <= 0) | (indices % 1 != 0) | (indices > MAX_INDEX)
+    if wrong.any():
+        raise ValueError(f"{name}: index {indices[wrong][0]:.17g} is invalid or out of order.")
+    return Ranges((x[0], x[1]), indices.astype(np.int64), low, high, labels)
+
+
+def _numbers(text: str, name: str) -> Floats:
+    try:
+        numbers = np.array([float(word) for word in text.split()])
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}.") from None
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{name} holds a NaN or infinite number.")
+    return numbers

@@ -1,6 +1,5 @@
 """The fitted way from a table's rows to a matrix."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,7 +15,7 @@ from gramian._tables.parsing import parse
 from gramian._tables.plain_rows import PlainRows
 from gramian._tables.scaling import Method, Scaling
 from gramian._tables.table import Table, as_table
-from gramian._tables.wording import counted, listed, nearest, quoted
+from gramian._tables.wording import quoted
 from gramian._types import Matrix
 
 # Indicators are stored sparse once there are this many features, and this many for each column.
@@ -100,7 +99,8 @@ class Encoding:
             return csr_array(plain) if self.sparse else plain
         if not isinstance(data, Table):
             data = as_table(data, self.spans)
-        table = self._named(replace(data, missing=(*self.missing, *data.missing)))
+        table = self.as_in_training(data)
+        table.require(self.names)
         columns = tuple(feature.column for feature in self.features)
         values = ParsedColumns(columns, tuple(parse(table, column) for column in columns))
         X, gathered = self._finite(values, table), drift or Drift()
@@ -109,6 +109,11 @@ class Encoding:
         if drift is None:
             gathered.warn()
         return X
+
+    def as_in_training(self, table: Table) -> Table:
+        """With the training table's words for missing values, and its header if this has none."""
+        table = replace(table, missing=(*self.missing, *table.missing))
+        return table.with_header(self.header, self.target)
 
     def matrix(self, values: ParsedColumns) -> Matrix:
         pairs: Any = zip(self.features, values.cells, strict=True)
@@ -120,36 +125,6 @@ class Encoding:
     @cached_property
     def _plain_rows(self) -> PlainRows:
         return PlainRows(self.features)
-
-    def _named(self, table: Table) -> Table:
-        """The table with a column of its own for each of `names`."""
-        if not table.has_header and self.header:
-            table = self._with_header(table)
-        found = {name: table.find(name) for name in self.names if table.has(name)}
-        claims = Counter(found.values())
-        missing = [
-            name
-            for name in self.names
-            if name not in found or (found[name] != name and claims[found[name]] > 1)
-        ]
-        if missing:
-            spare = [name for name in table.names if name not in claims]
-            raise ValueError(
-                f"{table.name} has no column {listed(missing)}, which the model needs. "
-                + (nearest(missing[0], spare) or f"Its columns are {listed(table.names)}.")
-            )
-        return table
-
-    def _with_header(self, table: Table) -> Table:
-        inputs = tuple(name for name in self.header if name != self.target)
-        names = {len(inputs): inputs, len(self.header): self.header}.get(len(table.names))
-        if names is None:
-            raise ValueError(
-                f"{table.name} has no header and {counted(len(table.names), 'column')}. It needs "
-                f"the training table's {len(self.header)} in order, with or without the target."
-            )
-        cells = dict(zip(names, table.cells.values(), strict=True))
-        return replace(table, cells=cells, has_header=True)
 
     def _finite(self, values: ParsedColumns, table: Table) -> Matrix:
         with np.errstate(over="ignore"):

@@ -37,7 +37,7 @@ def training_rows(
 
     A model's `classes` are never missing values. Without `screen`, nor is any number or NA.
     """
-    table = without_totals(table, None)
+    table = _without_totals(table, None)
     if target is None:
         return table
     name, classes = table.find(target), list(map(str, classes))
@@ -52,7 +52,7 @@ def training_rows(
     advice = " If NA is a class, name the column in --categorical."
     advice *= not found and "NA" in np.array(table.written(name), object)[missing]
     table = _without(table, missing, f"without a value for {quoted(name)}", advice)
-    table = without_totals(table, values[~missing] if found else None)
+    table = _without_totals(table, values[~missing] if found else None)
     if not (found and found.column.kind == "number" and screen):
         return table
     values = values[~missing][: len(table)]
@@ -177,7 +177,7 @@ def _refuse_missing(table: Table, name: str, missing: Mask) -> None:
         raise table.error(int(missing.argmax()), name, "the value is missing. Every row needs one.")
 
 
-def without_totals(table: Table, targets: Floats | None) -> Table:
+def _without_totals(table: Table, targets: Floats | None) -> Table:
     start = None if targets is None else _place_of_sum(targets)
     if start is None and ends_in_total(table):
         start = len(table) - 1

@@ -120,7 +120,7 @@ def infer_schema(table: Table, declared: Declarations | None = None) -> ParsedCo
     declared = (declared or Declarations()).spelt_as_in(table)
     uses, target, lengths = declared.uses(), declared.target, declared.in_kernel
     by_class = target is not None and _is_sorted_by_class(table.written(target))
-    plain = {c[0]: c for c in plain_columns(table, [n for n in table.names if n not in uses])}
+    plain = {c[0]: c for c in _plain_columns(table, [n for n in table.names if n not in uses])}
 
     def decide(name: str) -> _Decision:
         if name in uses:
@@ -218,7 +218,7 @@ def _plain(
 
 
 def _numeric(table: Table, found: Parsed, *, declared_numeric: bool = False) -> _Decision:
-    """Numbers that the user has `declared_numeric` us of are taken as they are."""
+    """A column that is `declared_numeric` is searched for neither codes nor outliers."""
     column, values = found.column, parsing.checked(table, found, OTHER_USES)
     screens, is_date = column.kind == "number" and not declared_numeric, column.kind == "date"
     if codes := outliers.missing_codes(found.present, found.distinct) if screens else ():
@@ -322,10 +322,14 @@ def _joined(*details: object) -> str:
     return "; ".join(map(str, filter(None, details)))
 
 
-def plain_columns(
+def _plain_columns(
     table: Table, names: list[str]
 ) -> Iterator[tuple[str, Floats, str, float, float, int]]:
-    """The name, values, decimal mark, extremes and count of each such column among `names`."""
+    """The name, values, decimal mark, extremes and count of each column of ordinary numbers.
+
+    Those are ones that could hold no code, outlier, key or date. A wide table has thousands, so
+    they are found a block at a time, and `_inferred` gets only the others.
+    """
     step = max(1, BLOCK_CELLS // len(table))
     for start in range(0, len(names) * (len(table) > 1 and not table.missing), step):
         if not (found := list(_floats(table, names[start : start + step]))):

@@ -3,6 +3,7 @@
 The cells are NumPy's, since a data frame library's threads would hang in a forked process.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from gramian._runtime.caching import cached_property
 from gramian._tables.notation import marker, name_key
-from gramian._tables.wording import listed, nearest, quoted
+from gramian._tables.wording import counted, listed, nearest, quoted
 from gramian._types import Indices
 
 #: The dialects other than a separator. The numbers of both are numbers, not text.
@@ -72,6 +73,35 @@ class Table:
         """Without the empty columns that a margin or a last separator makes."""
         margins = [n for n in self.names if self.is_unnamed(n) and not any(self.written(n))]
         return replace(self, cells={n: c for n, c in self.cells.items() if n not in margins})
+
+    def with_header(self, header: tuple[str, ...], target: str | None) -> Self:
+        """A table without a header takes the training table's, with or without the target."""
+        if self.has_header or not header:
+            return self
+        inputs = tuple(name for name in header if name != target)
+        if (names := {len(inputs): inputs, len(header): header}.get(len(self.names))) is None:
+            raise ValueError(
+                f"{self.name} has no header and {counted(len(self.names), 'column')}. It needs "
+                f"the training table's {len(header)} in order, with or without the target."
+            )
+        cells = dict(zip(names, self.cells.values(), strict=True))
+        return replace(self, cells=cells, has_header=True)
+
+    def require(self, names: Collection[str]) -> None:
+        """Each of a model's inputs needs a column of its own."""
+        found = {name: self.find(name) for name in names if self.has(name)}
+        claims = Counter(found.values())
+        missing = [
+            name
+            for name in names
+            if name not in found or (found[name] != name and claims[found[name]] > 1)
+        ]
+        if missing:
+            spare = [name for name in self.names if name not in claims]
+            raise ValueError(
+                f"{self.name} has no column {listed(missing)}, which the model needs. "
+                + (nearest(missing[0], spare) or f"Its columns are {listed(self.names)}.")
+            )
 
     def has(self, name: str) -> bool:
         return bool(self._matches(name))

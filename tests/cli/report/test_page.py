@@ -8,9 +8,9 @@ import pytest
 
 from gramian._auto.data import RawData, TargetKind
 from gramian._auto.validation import HeldOutRows
+from gramian._cli.report import render, without_cells
 from gramian._cli.report.figures import heat_map
-from gramian._cli.report.outcomes import errors
-from gramian._cli.report.page import render, without_cells
+from gramian._cli.report.sections import errors
 from gramian._solvers.certificate import Certificate
 
 CERTIFICATE = Certificate(2.5, 2.25, 1e-4, True, 9)

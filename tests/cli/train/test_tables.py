@@ -271,3 +271,17 @@ def test_one_class_is_not_scaled_around_the_origin_it_is_parted_from(shell, cust
 @pytest.mark.parametrize("flag", ["--group", "--time", "--weight"])
 def test_an_empty_name_is_not_taken_for_no_flag(shell, customers, flag):
     assert "no column ''" in shell.refuses(f"train train.csv --target churned -C 1 {flag} ''")
+
+
+def test_rows_without_a_header_are_scored_and_verified_in_the_training_order(shell, customers):
+    customers[:120].to_csv("bare.csv", index=False, header=False)
+    named, bare = (shell.json(f"{CHURN} -C 1 --test {n}.csv -o m") for n in ("train", "bare"))
+    assert bare["test"] == named["test"]
+    assert "The model holds" in shell("verify m bare.csv")[0]
+
+
+def test_a_test_table_without_a_header_does_not_lend_an_input_as_its_target(shell, customers):
+    table = customers[["spent", "income", "age"]].dropna()
+    table.to_csv("t.csv", index=False, header=False)
+    table.drop(columns="spent").to_csv("inputs.csv", index=False, header=False)
+    assert "no column 'column1'" in shell.refuses("train t.csv --target 1 -C 1 --test inputs.csv")

@@ -1,10 +1,12 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from onnxruntime import InferenceSession
 
 import gramian
+from gramian._auto import model as table_model
 
 CLASSES = "train train.csv --target churned --ignore spent"
 
@@ -37,6 +39,13 @@ def test_the_cost_and_precision_are_those_of_the_predictions(shell, customers):
     cost = np.mean(10 * (truth & ~predicted) + (predicted & ~truth))
     assert result["test"]["cost"] == pytest.approx(cost)
     assert result["test"]["precision"] == pytest.approx(truth[predicted].mean())
+
+
+def test_predict_computes_the_probabilities_once(shell, customers, monkeypatch):
+    shell(f"{CLASSES} -C 1 --threshold 0.2 -o model")
+    monkeypatch.setattr(table_model, "pair_values", spy := Mock(wraps=table_model.pair_values))
+    assert len(shell.csv("predict model test.csv --proba --scores")) == 4
+    assert spy.call_count == 1
 
 
 def test_libsvm_s_format_cannot_hold_a_threshold(shell):

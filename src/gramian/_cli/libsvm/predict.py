@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramian._cli.libsvm.program import (
+from gramian._cli.libsvm import (
     Failure,
     UsageError,
     failing_as,

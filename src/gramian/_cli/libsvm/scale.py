@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gramian._cli.libsvm.program import Failure, UsageError, read_number, run, warn
-from gramian._formats.libsvm_text import Rows, format_rows, parse_rows
-from gramian._formats.outputs import FileKind, check_output, write_atomically
-from gramian._formats.ranges import (
-    FeatureRanges,
+from gramian._cli.libsvm import Failure, UsageError, read_number, run, warn
+from gramian._formats.libsvm_text import (
     Interval,
-    LabelRange,
     Ranges,
+    Rows,
     format_ranges,
+    format_rows,
     parse_ranges,
+    parse_rows,
 )
+from gramian._formats.outputs import FileKind, check_output, write_atomically
 from gramian._formats.streams import read_bytes
 from gramian._types import Floats
 
@@ -125,43 +125,36 @@ def _measure(rows: Rows, options: ScaleOptions) -> Ranges:
     np.maximum.at(high, column, rows.values)
     largest = sys.float_info.max
     seen = np.nanmin(rows.labels, initial=largest), np.nanmax(rows.labels, initial=-largest)
-    return Ranges(
-        LabelRange(options.label_limits, seen) if options.label_limits else None,
-        FeatureRanges((options.lower, options.upper), indices.astype(np.int64), low, high),
-    )
+    labels = (options.label_limits, seen) if options.label_limits else None
+    return Ranges((options.lower, options.upper), indices.astype(np.int64), low, high, labels)
 
 
-def _restore(measured: Ranges, path: str, data: str) -> Ranges:
+def _restore(own: Ranges, path: str, data: str) -> Ranges:
     """The ranges of a file, with the measured ones for labels and index 0 where it has none."""
     try:
         stored = parse_ranges(read_bytes(path), path)
     except ValueError as error:
         raise Failure(f"ERROR: failed to read scaling parameters\n{error}", 255) from None
-    own, features = measured.features, stored.features
-    unseen = own.indices[(own.low != own.high) & ~np.isin(own.indices, features.indices)]
+    unseen = own.indices[(own.low != own.high) & ~np.isin(own.indices, stored.indices)]
     for index in unseen[unseen > 0]:
         warn(
             f"WARNING: feature index {index} appeared in file {data} was not seen in the scaling "
             f"factor file {path}. The feature is scaled to 0."
         )
     if 0 in unseen:
-        features = FeatureRanges(
-            features.limits,
-            np.insert(features.indices, 0, 0),
-            np.insert(features.low, 0, own.low[0]),
-            np.insert(features.high, 0, own.high[0]),
-        )
-    return Ranges(stored.labels or measured.labels, features)
+        low, high = np.r_[own.low[0], stored.low], np.r_[own.high[0], stored.high]
+        stored = Ranges(stored.limits, np.r_[0, stored.indices], low, high, stored.labels)
+    return replace(stored, labels=stored.labels or own.labels)
 
 
 def _scale(rows: Rows, ranges: Ranges) -> Iterator[Rows]:
     """The scaled rows, a block at a time: zeros may become values, and the whole may not fit."""
-    labels, features = ranges.labels, ranges.features
-    if labels:
-        rows = replace(rows, leading=_rescale(rows.leading, *labels.seen, labels.limits))
-    varies = features.low != features.high
-    indices, low, high = features.indices[varies], features.low[varies], features.high[varies]
-    scaled_zero = _rescale(np.zeros(len(indices)), low, high, features.limits)
+    if ranges.labels:
+        limits, seen = ranges.labels
+        rows = replace(rows, leading=_rescale(rows.leading, *seen, limits))
+    varies = ranges.low != ranges.high
+    indices, low, high = ranges.indices[varies], ranges.low[varies], ranges.high[varies]
+    scaled_zero = _rescale(np.zeros(len(indices)), low, high, ranges.limits)
     filled = np.flatnonzero((scaled_zero != 0) & (indices > 0))
     # Each cell is numbered row * width + column. The added index stops searches past the end.
     width, bounded = len(indices) + 1, np.append(indices, -1)
@@ -169,7 +162,7 @@ def _scale(rows: Rows, ranges: Ranges) -> Iterator[Rows]:
         column = np.searchsorted(indices, block.indices)
         kept = bounded[column] == block.indices
         column, starts = column[kept], np.arange(len(block) + 1) * width
-        given = _rescale(block.values[kept], low[column], high[column], features.limits)
+        given = _rescale(block.values[kept], low[column], high[column], ranges.limits)
         cells = np.append(starts[block.owners()[kept]] + column, starts[:-1, None] + filled)
         # The first of two equal cells is kept, so a given value wins over a scaled zero.
         cells, first = np.unique(cells, return_index=True)
