@@ -19,8 +19,8 @@ from ._estimators.representer import KernelClassifier as KernelClassifier
 from ._estimators.representer import KernelRegressor as KernelRegressor
 from ._estimators.ridge import KernelRidge as KernelRidge
 from ._estimators.subset import BestSubset as BestSubset
-from ._search.leave_one_out import leave_one_out as leave_one_out
 from ._search.search import KernelSearchCV as KernelSearchCV
+from ._search.search import leave_one_out as leave_one_out
 from ._storage.files import load as load
 from ._storage.files import save as save
 

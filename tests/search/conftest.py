@@ -1,6 +1,6 @@
 import pytest
 
-from gramian._search.refits import Refitter
+from gramian._search.path import Refitter
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ import gramian
 from gramian import SVC, SVR, KernelRidge, KernelSearchCV
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._search.evaluator import Evaluator
-from gramian._search.refits import Resources
+from gramian._search.path import Resources
 from gramian.kernels import FromFunction, Gaussian, Linear
 from tests.search.problems import classes, curve, weights
 

@@ -26,24 +26,11 @@ from gramian._estimators.tunable import (
     unknown_parameters,
 )
 from gramian._runtime.limits import deadline_for_fits
-from gramian._search import results
-from gramian._search.evaluator import (
-    Candidate,
-    Evaluation,
-    Evaluator,
-    RowSubset,
-    configured,
-)
-from gramian._search.folds import (
-    Fold,
-    SearchData,
-    Split,
-    inner_estimators,
-    is_ours,
-    last_prefix,
-    last_step,
-)
+from gramian._search import folds
+from gramian._search.evaluator import Evaluator, RowSubset
+from gramian._search.folds import Candidate, Fold, SearchData, Split, inner_estimators
 from gramian._search.progress import SearchProgress
+from gramian._search.results import Evaluation, metric_names
 from gramian._types import Floats, Indices
 from gramian._validation import inputs
 
@@ -87,7 +74,8 @@ class AutomaticSearch:
             splits = _screening_splits(self._labels, self._priority)
             self._folded = replace(self._final, splits=splits)
         self._space = self._search_space(self._folded.first_fold(), fixed)
-        self._axes, estimator = self._space.axes, configured(final.estimator, self._space.settings)
+        self._axes = self._space.axes
+        estimator = folds.configured(final.estimator, self._space.settings)
         self._final.estimator = self._folded.estimator = estimator
         self._test_share = TEST_ROWS / max(len(test) for _, test in splits)
         #: Each candidate's evaluation in the last round that it reached, and those of this round.
@@ -129,7 +117,8 @@ class AutomaticSearch:
 
     def _search_space(self, fold: Fold, fixed: Collection[str]) -> SearchSpace:
         """The product of the spaces of all our estimators in the last step."""
-        last, outer = last_step(self._final.estimator), last_prefix(self._final.estimator)
+        whole = self._final.estimator
+        last, outer = folds.last_step(whole), folds.last_prefix(whole)
         axes, settings, spaces = [], dict[str, Any](), []
         for prefix, model in (inner_estimators(last) or {"": last}).items():
             if not isinstance(model, Tunable):
@@ -142,7 +131,7 @@ class AutomaticSearch:
             names, prefix = model.get_params().keys(), outer + prefix
             axes += [replace(a, name=prefix + a.name) for a in own.axes if a.name in names - fixed]
             settings |= {prefix + name: own.settings[name] for name in own.settings.keys() & names}
-        has_closed_form = is_ours(self._final.estimator) and own.has_closed_form
+        has_closed_form = folds.is_ours(whole) and own.has_closed_form
         return SearchSpace(axes, settings, min(s.min_rows for s in spaces), has_closed_form)
 
     def _rounds(self) -> list[tuple[Evaluator, RowSubset | None]]:
@@ -190,13 +179,8 @@ class AutomaticSearch:
         moves = [regularization, -regularization, width, width - regularization]
         if all_around:
             units = np.eye(len(point), dtype=int)
-            moves += [*units, *-units]
-            moves += [
-                -width,
-                regularization - width,
-                regularization + width,
-                -regularization - width,
-            ]
+            moves += [*units, *-units, -width, regularization - width]
+            moves += [regularization + width, -regularization - width]
         return [tuple((point + stride * move).astype(int).tolist()) for move in moves]
 
     def _try(self, points: Iterable[GridPoint]) -> None:
@@ -209,16 +193,17 @@ class AutomaticSearch:
 
     def _scores(self, point: GridPoint) -> Floats:
         # Of the metrics that a function returns, the first decides unless another is named.
-        names = results.metric_names([self._round[point]]) or [self._metric]
+        names = metric_names([self._round[point]]) or [self._metric]
         metric = self._metric if self._metric in names else names[0]
-        return results.scores(self._round[point], metric, np.nan)
+        return self._round[point].scores(metric)
 
     def _ranking(self) -> list[GridPoint]:
         """This round's points, best first. Those that did not converge follow all that did."""
 
         def badness(point: GridPoint) -> tuple[Any, ...]:
             mean, converged = self._scores(point).mean(), self._round[point].converged
-            return np.isnan(mean), not converged, -np.nan_to_num(mean), _tie_break(point)
+            failed = math.isnan(mean)
+            return failed, not converged, 0 if failed else -mean, _tie_break(point)
 
         return sorted(self._round, key=badness)
 
@@ -227,12 +212,8 @@ def _candidate(steps: list[tuple[SearchAxis, int]]) -> Candidate:
     factors = defaultdict(list)
     for axis, step in steps:
         factors[axis.name].append(axis.values[step])
-    return {
-        name: own[0]
-        if len(own) == 1
-        else np.array(list(map(round_for_print, np.ravel(math.prod(own)))))
-        for name, own in factors.items()
-    }
+    rounded = np.vectorize(round_for_print)
+    return {name: rounded(math.prod(own)) if own[1:] else own[0] for name, own in factors.items()}
 
 
 def _tie_break(point: GridPoint) -> tuple[int, int]:

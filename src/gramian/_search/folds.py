@@ -24,6 +24,7 @@ from gramian._estimators.tunable import Tunable, take_rows
 from gramian._types import Indices
 from gramian._validation import inputs
 
+Candidate = dict[str, Any]
 Split = tuple[Indices, Indices]
 
 
@@ -91,6 +92,15 @@ class Fold:
     preprocessing: Pipeline | None = None
     #: …the data that they were given, and its row for each row of `data`.
     raw: tuple[SearchData, Indices] | None = None
+    #: What the earlier steps raised. Every fit on this fold fails with it.
+    error: Exception | None = None
+    #: Whether each row is tested by a fit of its own, earlier steps included, on all the others.
+    leaves_one_out: bool = False
+
+    @classmethod
+    def without_each_row(cls, data: SearchData) -> Self:
+        rows = np.arange(len(data))
+        return cls(data, rows, rows, rows, leaves_one_out=True)
 
     @classmethod
     def prepared(
@@ -118,6 +128,11 @@ class Fold:
         both = replace(both, fit_params=_by_step(estimator, both)[1])
         train, test, seen = np.split(np.arange(len(rows)), [len(train), len(train) + len(test)])
         return cls(both, train, test, seen if on_train else train, preprocessing, (data, rows))
+
+
+def configured(estimator: BaseEstimator, params: Candidate) -> BaseEstimator:
+    """A fresh copy with these parameters, which may be estimators or kernels themselves."""
+    return clone(estimator).set_params(**clone(params, safe=False))
 
 
 def is_ours(estimator: BaseEstimator) -> bool:

@@ -1,14 +1,12 @@
 """How far along a search is, for a progress bar and for scikit-learn's callbacks."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 from sklearn import get_config
 
-#: Is called with the share of the work that is done.
-ProgressCallback = Callable[[float], None]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -22,8 +20,8 @@ class CallbackError(BaseException):
 class SearchProgress:
     """Counts fits in stages. A stage that takes more fits than expected waits near its end."""
 
-    def __init__(self, callback: ProgressCallback | None, share: float) -> None:
-        """All stages together have this `share` of the work."""
+    def __init__(self, callback: Callable[[float], None] | None, share: float) -> None:
+        """`callback` gets the share of the work that is done. All stages make up `share`."""
         self._callback, self._share, self._lock = callback, share, threading.Lock()
         self._start = self._width = self._fits = 0.0
         self._expected, self._unannounced = 1.0, 0.0
@@ -53,54 +51,43 @@ class SearchProgress:
             self._callback(1.0)
 
 
-class SklearnCallbacks:
-    """Tells them of a search's tasks, under the names that `GridSearchCV` uses.
+@dataclass(frozen=True)
+class CallbackTask:
+    """A context whose start and end scikit-learn's callbacks hear of, as from `GridSearchCV`."""
 
-    The fits of a fast path have no start of their own, so each is announced as it ends.
-    """
-
-    def __init__(self, search: Any, root: Any = None, **data: Any) -> None:
-        """`root` is the context of the whole fit, or None if there is nobody to tell."""
-        self._search, self._root, self._data = search, root, data
+    search: Any
+    #: None before scikit-learn 1.9, which has no callbacks.
+    context: Any
+    data: dict[str, Any]
 
     @classmethod
-    @contextlib.contextmanager
-    def of(cls, search: Any, X: Any, y: Any, sample_weight: Any) -> Iterator["SklearnCallbacks"]:
-        # The base class takes callbacks from scikit-learn 1.9 on.
+    def of_fit(cls, search: Any, X: Any, y: Any, sample_weight: Any) -> Self:
         if not hasattr(search, "set_callbacks"):
-            yield cls(search)
-            return
+            return cls(search, None, {})
         root = search._init_callback_context(max_subtasks=1 + bool(search.refit))
         # With routing, weights go only where they were requested, and these tasks score nothing.
         passes = sample_weight is not None and not get_config()["enable_metadata_routing"]
         metadata = {"sample_weight": sample_weight} if passes else None
-        with (callbacks := cls(search, root, X=X, y=y, metadata=metadata))._task(root):
-            yield callbacks
+        return cls(search, root, {"X": X, "y": y, "metadata": metadata})
 
-    @contextlib.contextmanager
-    def searching(self, fits: int | None) -> Iterator[Callable[[], None]]:
-        """Gives the function that announces one fit. `fits` is their number, if it is known."""
-        context = self._root and self._root.subcontext("search", max_subtasks=fits)
+    def subtask(self, name: str, **options: Any) -> Self:
+        return replace(self, context=self.context and self.context.subcontext(name, **options))
 
-        def announce() -> None:
-            if context:
-                fit = context.subcontext("candidate-split-evaluation")
-                fit.call_on_fit_task_begin(estimator=self._search)
-                fit.call_on_fit_task_end(estimator=self._search)
+    def announce_fit(self) -> None:
+        """The fits of a fast path have no start of their own, so each is announced as it ends."""
+        if self.context:
+            fit = self.context.subcontext("candidate-split-evaluation")
+            fit.call_on_fit_task_begin(estimator=self.search)
+            fit.call_on_fit_task_end(estimator=self.search)
 
-        with self._task(context):
-            yield announce
+    def __enter__(self) -> Self:
+        if self.context:
+            self.context.call_on_fit_task_begin(estimator=self.search, **self.data)
+        return self
 
-    def refitting(self) -> contextlib.AbstractContextManager[None]:
-        return self._task(self._root and self._root.subcontext("refit-with-best-params"))
-
-    @contextlib.contextmanager
-    def _task(self, context: Any) -> Iterator[None]:
-        if context:
-            context.call_on_fit_task_begin(estimator=self._search, **self._data)
-        yield
-        if context:
-            context.call_on_fit_task_end(estimator=self._search, **self._data)
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self.context and not failure:
+            self.context.call_on_fit_task_end(estimator=self.search, **self.data)
 
 
 def with_teardown(fit: Method) -> Method:

@@ -1,7 +1,7 @@
 """Scores a fitted model, or the predictions that it would give."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from sklearn.metrics import (
 )
 from sklearn.utils import get_tags
 
-from gramian._search.folds import SearchData, inner_estimators
+from gramian._search.folds import Candidate, SearchData, configured, inner_estimators
 from gramian.losses import Quantile
 
 METHODS = ("predict", "decision_function", "predict_proba")
@@ -55,12 +55,18 @@ def _constant(name: str, output: NDArray[Any]) -> Callable[[Any], NDArray[Any]]:
     return method
 
 
-def common_quantile(estimators: Iterable[BaseEstimator]) -> float | None:
-    """The quantile that all these estimators fit, if there is one."""
-    levels = set[float | None]()
-    for estimator in estimators:
-        for model in inner_estimators(estimator).values() or [None]:
-            loss = getattr(model, "loss", None) if is_regressor(estimator) else None
+def common_quantile(estimator: BaseEstimator, candidates: list[Candidate]) -> float | None:
+    """The quantile that all the candidates fit, if there is one."""
+    # A loss is set by its own parameters, or by replacing an estimator.
+    changes = [
+        own
+        for own in candidates
+        if any("loss" in name.split("__") or hasattr(own[name], "fit") for name in own)
+    ]
+    kept, levels = [estimator] * (len(changes) < len(candidates)), set[float | None]()
+    for whole in [*kept, *(configured(estimator, own) for own in changes)]:
+        for model in inner_estimators(whole).values() or [None]:
+            loss = getattr(model, "loss", None) if is_regressor(whole) else None
             loss = Quantile() if isinstance(loss, str) and loss == "quantile" else loss
             levels.add(float(loss.q) if isinstance(loss, Quantile) else None)
     return levels.pop() if len(levels) == 1 else None
@@ -75,20 +81,25 @@ def quantile_scorer(q: float) -> Any:
 class Scoring:
     #: Returns a number, or a dict of them.
     scorer: Callable[..., Any]
-    #: Whether it only reads a model's predictions. A user's function may look at the model itself.
-    reads_only_predictions: bool
+    #: Whether a failed fit ends the search.
+    raises: bool = True
+    #: Whether the training rows are scored too.
+    on_train: bool = False
+    #: The methods whose outputs it may read, and whether that is all that it reads of a model.
+    methods: tuple[str, ...] = METHODS
+    reads_only_predictions: bool = True
     #: Whether it is a classifier's accuracy.
-    is_accuracy: bool
-    raises: bool
+    is_accuracy: bool = False
 
     @classmethod
-    def of(cls, estimator: BaseEstimator, scoring: Any, raises: bool) -> Self:
+    def of(cls, estimator: BaseEstimator, scoring: Any, raises: bool, on_train: bool) -> Self:
         scorer = check_scoring(estimator, scoring, raise_exc=raises)
         parts = scoring.values() if isinstance(scoring, dict) else [scoring]
         made = type(get_scorer("accuracy"))
         reads_only_predictions = all(isinstance(part, made) or not callable(part) for part in parts)
         is_accuracy = scoring in (None, "accuracy") and is_classifier(estimator)
-        return cls(scorer, reads_only_predictions, is_accuracy, raises)
+        methods = ("predict",) if is_accuracy else METHODS
+        return cls(scorer, raises, on_train, methods, reads_only_predictions, is_accuracy)
 
     def __call__(self, model: BaseEstimator, data: SearchData) -> Any:
         """A metric that failed beside others has its traceback in place of a number."""

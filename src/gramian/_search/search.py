@@ -1,12 +1,13 @@
-"""Cross-validated search over an estimator's parameters."""
+"""Cross-validated search over an estimator's parameters, and exact leave-one-out predictions."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.metrics import check_scoring
@@ -20,16 +21,12 @@ from gramian._runtime.progress import bar
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._search import folds, results
 from gramian._search.automatic import AutomaticSearch
-from gramian._search.evaluator import Candidate, Evaluation, Evaluator, configured
-from gramian._search.progress import (
-    CallbackError,
-    ProgressCallback,
-    SearchProgress,
-    SklearnCallbacks,
-    with_teardown,
-)
-from gramian._search.refits import Resources, own_n_jobs
-from gramian._search.scoring import Scoring, common_quantile, quantile_scorer
+from gramian._search.evaluator import Evaluator
+from gramian._search.folds import Candidate, Fold, SearchData, configured
+from gramian._search.path import RegularizationPath, Resources, path_parameter
+from gramian._search.progress import CallbackError, CallbackTask, SearchProgress, with_teardown
+from gramian._search.results import Evaluation
+from gramian._search.scoring import METHODS, Scoring, common_quantile, quantile_scorer
 from gramian._validation import inputs
 from gramian._validation.parameters import FLAG, Rule, check_parameters, keep
 
@@ -41,6 +38,8 @@ RULES = {
 }
 # The refit's share of `max_time`, and of the progress bar.
 REFIT_TIME, REFIT_PROGRESS = 0.3, 0.05
+# The caller of `fit`, as the `stacklevel` of a warning from `_evaluate`.
+CALLER = 5
 
 
 class KernelSearchCV(GridSearchCV):
@@ -144,21 +143,23 @@ class KernelSearchCV(GridSearchCV):
         params: dict[str, Any],
         *,
         fixed: Collection[str] = (),
-        progress: ProgressCallback | None = None,
+        progress: Callable[[float], None] | None = None,
     ) -> Self:
         """The automatic search leaves the last step's `fixed` parameters as they are set."""
         check_parameters(self, **RULES)
         limits, seconds = Limits.from_now(-1, self.max_time), self.max_time or 0
         meter = SearchProgress(progress, 1 - REFIT_PROGRESS * bool(self.refit))
-        pool = ThreadPool(self.n_jobs or own_n_jobs(self.estimator))
+        pool = ThreadPool(self.n_jobs or _own_n_jobs(self.estimator))
         deadline = limits.with_time_share(1 - REFIT_TIME * bool(self.refit)).deadline
         resources = Resources(pool, deadline, advance=meter.advance)
         candidates = self._candidates()
-        quantile = self._quantile_of(candidates)
+        by_loss = self.scoring is None and is_regressor(self.estimator)
+        quantile = common_quantile(self.estimator, candidates or [{}]) if by_loss else None
         evaluator = self._evaluator(X, y, params, resources, quantile)
-        with SklearnCallbacks.of(self, X, y, params.get("sample_weight")) as callbacks:
+        with CallbackTask.of_fit(self, X, y, params.get("sample_weight")) as task:
             fits = None if candidates is None else len(candidates) * evaluator.fold_count
-            with callbacks.searching(fits) as meter.announce:
+            with task.subtask("search", max_subtasks=fits) as searching:
+                meter.announce = searching.announce_fit
                 evaluations = self._evaluate(candidates, evaluator, fixed, meter)
             with inputs.unchanged_on_failure(self):
                 for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
@@ -167,7 +168,7 @@ class KernelSearchCV(GridSearchCV):
                 self._record(evaluations)
                 if self.refit:
                     deadline = max(limits.deadline, time.monotonic() + REFIT_TIME * seconds)
-                    with callbacks.refitting():
+                    with task.subtask("refit-with-best-params"):
                         self._refit(evaluator.data, Resources(ThreadPool(self.n_jobs), deadline))
         meter.finish()
         return self
@@ -188,24 +189,15 @@ class KernelSearchCV(GridSearchCV):
                 evaluations = evaluator(candidates)
         except CallbackError as aborted:
             raise aborted.error from None
-        results.require_a_success(evaluations)
-        results.warn_of_fallbacks(evaluations)
+        results.require_a_success(scores := results.fold_scores(evaluations))
+        results.warn_of_fallbacks(scores, CALLER + 1)
         if candidates is not None:
-            results.warn_of_faults(evaluations)
+            results.warn_of_faults(scores, CALLER + 1)
         cut_short = candidates is None or not all(own.is_complete for own in evaluations)
         if cut_short and not evaluator.resources.seconds_left():
             message = f"The search ended early (max_time={self.max_time}) with the best so far."
-            warn_unconverged(message, stacklevel=results.CALLER - 1)
+            warn_unconverged(message, stacklevel=CALLER)
         return evaluations
-
-    def _quantile_of(self, candidates: list[Candidate] | None) -> float | None:
-        """The quantile whose loss scores the candidates, if no `scoring` is given."""
-        if self.scoring is not None or not is_regressor(self.estimator):
-            return None
-        # A loss is set by its own parameters, or by replacing an estimator.
-        changes = [own for own in candidates or () if any(map(_may_set_a_loss, own.items()))]
-        kept = [self.estimator] if len(changes) < len(candidates or [None]) else []
-        return common_quantile([*kept, *(configured(self.estimator, own) for own in changes)])
 
     def _candidates(self) -> list[Candidate] | None:
         if self.param_grid is None:
@@ -220,7 +212,8 @@ class KernelSearchCV(GridSearchCV):
     def _evaluator(
         self, X: Any, y: Any, params: dict[str, Any], resources: Resources, quantile: float | None
     ) -> Evaluator:
-        scoring = Scoring.of(self.estimator, self._scoring(quantile), self.error_score == "raise")
+        raises, on_train = self.error_score == "raise", self.return_train_score
+        scoring = Scoring.of(self.estimator, self._scoring(quantile), raises, on_train)
         self._require_a_deciding_metric(self._metric_names())
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
@@ -230,18 +223,18 @@ class KernelSearchCV(GridSearchCV):
             to_fit = {name: value for name, value in params.items() if name != "groups"}
             to_score = {name: params[name] for name in params.keys() & {"sample_weight"}}
             to_split = {"groups": params.get("groups")}
-        data, splits = folds.SearchData.of(X, y, dict(to_fit), dict(to_score)), None
+        data, splits = SearchData.of(X, y, dict(to_fit), dict(to_score)), None
         folds.check_data(self.estimator, data)
         if not (isinstance(self.cv, str) and self.cv == "loo"):
             splits = folds.checked_splits(self.cv, self.estimator, data, to_split)
-        elif self.return_train_score or to_split.get("groups") is not None:
+        elif on_train or to_split.get("groups") is not None:
             raise ValueError(
                 "cv='loo' has no training scores and no groups. For those use cv=LeaveOneOut() or "
                 "cv=LeaveOneGroupOut()."
             )
         else:
             folds.check_leave_one_out(self.estimator, data)
-        return Evaluator(self.estimator, data, splits, scoring, resources, self.return_train_score)
+        return Evaluator(self.estimator, data, splits, scoring, resources)
 
     def _scoring(self, quantile: float | None) -> Any:
         return self.scoring if quantile is None else quantile_scorer(quantile)
@@ -291,7 +284,7 @@ class KernelSearchCV(GridSearchCV):
                 metric = self.refit if multimetric else "score"
                 self.best_score_ = table[f"mean_test_{metric}"][best]
 
-    def _refit(self, data: folds.SearchData, resources: Resources) -> None:
+    def _refit(self, data: SearchData, resources: Resources) -> None:
         """The limits of this search hold for the fit, and do not stay with the model."""
         start, best = time.perf_counter(), configured(self.estimator, self.best_params_)
         with resources.limits_on(best):
@@ -304,6 +297,68 @@ class KernelSearchCV(GridSearchCV):
             self.feature_names_in_ = best.feature_names_in_
 
 
-def _may_set_a_loss(parameter: tuple[str, Any]) -> bool:
-    name, value = parameter
-    return "loss" in name.split("__") or hasattr(value, "fit")
+def leave_one_out(
+    estimator: BaseEstimator,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    method: str = "predict",
+) -> NDArray[Any]:
+    """Each row's prediction by a fit on all the other rows.
+
+    The result is that of ``cross_val_predict(estimator, X, y, cv=LeaveOneOut())``. `KernelRidge`
+    has it in closed form. `SVC` and `SVR` refit only the support vectors that bounds cannot settle,
+    each from the full solution. Anything else is refitted for every row, as are pipelines and
+    ``gamma="scale"``, which depend on the rows.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of Gramian's estimators, or a pipeline that ends in one. It is not changed.
+    X, y
+        The data, as for its `fit`.
+    sample_weight : array of shape (n_samples,), default=None
+        The rows' weights. A row is left out with all of its weight.
+    method : {"predict", "decision_function", "predict_proba"}, default="predict"
+        What to ask of each fit.
+
+    Returns
+    -------
+    ndarray
+        With an entry for each row.
+
+    Examples
+    --------
+    >>> from gramian import SVC, leave_one_out
+    >>> X, y = [[0], [1], [2], [2.5], [5], [6]], ["low", "low", "low", "high", "high", "high"]
+    >>> leave_one_out(SVC(kernel="linear", C=10), X, y).tolist()
+    ['low', 'low', 'high', 'low', 'high', 'high']
+    """
+    if method not in METHODS or not hasattr(estimator, method):
+        offered = [name for name in METHODS if hasattr(estimator, name)]
+        raise ValueError(f"method must be one of {offered} for {estimator!r}, not {method!r}.")
+    data = SearchData.of(X, y, {"sample_weight": sample_weight}, {})
+    folds.check_leave_one_out(estimator, data)
+    folds.check_data(estimator, data)
+    name = path_parameter(last := folds.last_step(estimator))
+    values, fold = [name and getattr(last, name)], Fold.without_each_row(data)
+    # The outputs themselves are the score.
+    scoring = Scoring(lambda model, *_: model.outputs, methods=(method,))
+    path = RegularizationPath(estimator, values, [fold], scoring)
+    found = path.run(Resources(ThreadPool(_own_n_jobs(estimator))))[0, 0]
+    results.warn_of_fallbacks([found], stacklevel=3)
+    if not found.converged:
+        warn_unconverged("Some of the fits did not converge.", stacklevel=2)
+    if method not in found.test:
+        raise ValueError(
+            f"A class has only one row, so the fit without it has no {method} for that class. "
+            "Use method='predict', or leave the class out."
+        )
+    return np.asarray(found.test[method])
+
+
+def _own_n_jobs(estimator: BaseEstimator) -> int | None:
+    """The threads that the first of our estimators in `estimator` asks for."""
+    models = folds.inner_estimators(estimator).values()
+    return next((getattr(model, "n_jobs", None) for model in models), None)
