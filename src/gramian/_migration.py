@@ -14,6 +14,9 @@ from typing import Any
 
 #: Each old module's classes, and where they are now.
 CLASSES = {
+    "features._bumps": {"NormalizedBumps": "features._maps.NormalizedBumps"},
+    "features._fourier": {"RandomFourier": "features._maps.RandomFourier"},
+    "features._nystroem": {"Nystroem": "features._maps.Nystroem"},
     "kernels._function": {"FromFunction": "kernels._standard.FromFunction"},
     "kernels._spectrum": {"Spectrum": "kernels._standard.Spectrum"},
     "_training.machine": {"Machine": "_training.result.SVMResult"},

@@ -1,6 +1,7 @@
 """A program's values in plain float64 NumPy, which owe nothing to the native tiles."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,19 @@ def _value(
     return known[place]
 
 
+def _squares(x: Any) -> Floats:
+    return np.ravel((x * x).sum(axis=1))
+
+
 def _squared_distances(x: Any, z: Any) -> Floats:
     """By a matrix product where that keeps all but a digit, and otherwise by differences."""
-    x_squared, z_squared = (np.ravel((side * side).sum(axis=1)) for side in (x, z))
-    norms = x_squared[:, None] + z_squared
+    norms = _squares(x)[:, None] + _squares(z)
     squares: Floats = norms - 2 * as_dense(x @ z.T)
     rows, columns = np.nonzero(~(squares >= CLOSE * norms))
     if len(rows) > 4 * len(squares):
         return _METRICS[Op.SQUARED_DIFFERENCES](x, z)
     if len(rows):
-        differences = x[rows] - z[columns]
-        squares[rows, columns] = np.ravel((differences * differences).sum(axis=1))
+        squares[rows, columns] = _squares(x[rows] - z[columns])
     return squares
 
 
@@ -68,32 +71,29 @@ def _by_feature(function: Callable[[Floats, Floats], Floats]) -> Callable[[Matri
     return total
 
 
-def _chi_squared(x: Floats, z: Floats) -> Floats:
+def _summed(term: Callable[[Floats, Floats], Floats], x: Floats, z: Floats) -> Floats:
     sums = np.zeros((len(x), len(z)))
     for left, right in zip(x.T[:, :, None], z.T, strict=True):
-        sums += np.square(left - right) / np.maximum(left + right, np.finfo(float).tiny)
+        sums += term(left, right)
     return sums
+
+
+def _chi_squared(x: Floats, z: Floats) -> Floats:
+    return np.square(x - z) / np.maximum(x + z, np.finfo(float).tiny)
 
 
 def _tanimoto(x: Any, z: Any) -> Floats:
-    dots, x_squared, z_squared = as_dense(x @ z.T), *(np.ravel((s * s).sum(axis=1)) for s in (x, z))
-    union = x_squared[:, None] + z_squared - dots
+    dots = _METRICS[Op.DOT](x, z)
+    union = _squares(x)[:, None] + _squares(z) - dots
     return np.where(union == 0, 1, dots / union)
-
-
-def _minimum(x: Floats, z: Floats) -> Floats:
-    sums = np.zeros((len(x), len(z)))
-    for left, right in zip(x.T[:, :, None], z.T, strict=True):
-        sums += np.minimum(left, right)
-    return sums
 
 
 _METRICS: dict[Op, Callable[[Any, Any], Floats]] = {
     Op.DOT: lambda x, z: np.asarray(as_dense(x @ z.T)),
     Op.SQUARED_DIFFERENCES: _by_feature(lambda x, z: cdist(x, z, "sqeuclidean")),
     Op.ABSOLUTE_DIFFERENCES: _by_feature(lambda x, z: cdist(x, z, "cityblock")),
-    Op.CHI_SQUARED: _by_feature(_chi_squared),
-    Op.MINIMUM: _by_feature(_minimum),
+    Op.CHI_SQUARED: _by_feature(partial(_summed, _chi_squared)),
+    Op.MINIMUM: _by_feature(partial(_summed, np.minimum)),
     Op.TANIMOTO: _tanimoto,
     Op.EXPANDED_DISTANCE: _squared_distances,
 }

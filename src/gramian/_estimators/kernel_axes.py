@@ -32,8 +32,7 @@ from gramian._validation.named_kernels import (
 from gramian.kernels import FromFunction, Gaussian, Kernel, Polynomial
 from gramian.kernels._columns import View
 from gramian.kernels._combined import Encoded, On, Scaled, Wrapper
-from gramian.kernels._kernel import has_parameters, role_of
-from gramian.kernels._sklearn import is_sklearn_kernel
+from gramian.kernels._kernel import has_parameters, is_sklearn_kernel, role_of
 
 SAMPLE_ROWS = 100
 # The steps that the first round tries. On scaled data, C is 1/4 to 256.

@@ -26,7 +26,7 @@ from gramian.kernels import (
     Polynomial,
     Sigmoid,
 )
-from gramian.kernels._sklearn import is_sklearn_kernel
+from gramian.kernels._kernel import is_sklearn_kernel
 from gramian.kernels._standard import AdditiveChiSquared
 
 #: Each takes gamma, degree and coef0.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,10 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 
 from gramian._types import Floats, Indices, Matrix
-from gramian._validation import inputs
-from gramian._validation.parameters import NON_NEGATIVE, check_parameters, number
-from gramian.features._map import FeatureMap, format_count
+from gramian._validation.parameters import NON_NEGATIVE, Rule, number
+from gramian.features._maps import FeatureMap, format_count
 
 MOST_DEGREE = 1000
-RULES = {
-    "degree": number(
-        f"a whole number from 0 to {MOST_DEGREE}", lambda value: 0 <= value <= MOST_DEGREE, Integral
-    ),
-    "gamma": NON_NEGATIVE,
-}
 # While it is built, a monomial takes about this many numbers for its indices, or for its name.
 NUMBERS_PER_MONOMIAL, NUMBERS_PER_NAME = 12, 40
 
@@ -34,19 +27,19 @@ class SeriesMap(FeatureMap):
     By the multinomial theorem, the monomial Π xᵢ^kᵢ of degree m has the weight √(cₘ / Π kᵢ!).
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the features, and refuse a map of X that would not fit in memory."""
-        check_parameters(self, **RULES)
-        with inputs.unchanged_on_failure(self):
-            points = self._points(X, fitting=True)
-            self._growth = self._ratios()
-            self.n_output_features_ = count_monomials(points.shape[1], self.degree)
-            self._require_room_for(points)
-        return self
+    _rules: ClassVar[dict[str, Rule]] = {
+        "degree": number(
+            f"a whole number from 0 to {MOST_DEGREE}", lambda n: 0 <= n <= MOST_DEGREE, Integral
+        ),
+        "gamma": NON_NEGATIVE,
+    }
 
-    def transform(self, X: Any) -> Any:
-        """The weighted monomials of each row. They are sparse if X is."""
-        points = self._points(X, fitting=False)
+    def _fit(self, points: Matrix) -> None:
+        self._growth = self._ratios()
+        self.n_output_features_ = count_monomials(points.shape[1], self.degree)
+        self._require_room_for(points)
+
+    def _map(self, points: Matrix) -> Any:
         self._require_room_for(points)
         with np.errstate(over="ignore", invalid="ignore"):
             mapped = self._dense(points) if isinstance(points, np.ndarray) else self._sparse(points)
@@ -93,11 +86,8 @@ class SeriesMap(FeatureMap):
         parts = [(values, rows, 0 * rows)]
         by_degree = _monomials(X.indptr.astype(np.int64), X.indices, X.shape[1], len(self._growth))
         for ratio, monomials in zip(self._growth, by_degree, strict=True):
-            values = (
-                values[monomials.parents]
-                * X.data[monomials.entries]
-                * np.sqrt(ratio / monomials.powers)
-            )
+            values = values[monomials.parents] * X.data[monomials.entries]
+            values *= np.sqrt(ratio / monomials.powers)
             parts.append((values, monomials.rows, monomials.columns))
         values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         # Many of scikit-learn's models take only 32-bit indices.
@@ -125,7 +115,8 @@ class SeriesMap(FeatureMap):
 class PolynomialMap(SeriesMap):
     """All monomials up to a degree, weighted so that their inner product is (1 + xᵀz)^degree.
 
-    A map that would take over half the memory is refused, with its number of features.
+    They are sparse if X is. A map that would take over half the memory is refused, with its number
+    of features.
 
     Parameters
     ----------
@@ -159,7 +150,8 @@ class TaylorMap(SeriesMap):
 
     In one dimension they are exp(−γx²)·√((2γ)ᵏ/k!)·xᵏ for k = 0, …, degree. The error is small once
     the degree is well over 2γ‖x‖², so center the data first. A map that would take over half the
-    memory is refused, with its number of features. See Cotter, Keshet & Srebro, arXiv 1109.4603.
+    memory is refused, with its number of features. It is sparse if X is. See Cotter, Keshet &
+    Srebro, arXiv 1109.4603.
 
     Parameters
     ----------

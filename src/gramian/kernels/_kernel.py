@@ -4,9 +4,10 @@ import copy
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from numbers import Real
-from typing import Any, ClassVar, Self, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, overload
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from gramian._migration import upgraded
 from gramian._types import Floats, Indices, Matrix
 from gramian.kernels._columns import Schema, View, as_rows
 from gramian.kernels._parameters import ROLES_BY_NAME, Parameter, Role
-from gramian.kernels._sklearn import GaussianProcessKernel, is_sklearn_kernel
 
 #: Gramian's own kernels, by their names in `--kernel` and in the model file.
 KERNELS: dict[str, type["Kernel"]] = {}
@@ -26,10 +26,20 @@ KERNELS: dict[str, type["Kernel"]] = {}
 _compiled: dict[Hashable, Expr] = {}
 MAX_COMPILED = 1024
 _PLAIN = float, int, bool, type(None)
+#: What scikit-learn asks of a Gaussian process's kernel, for one without free hyperparameters.
+_FIXED_KERNEL = {
+    "bounds": lambda kernel: np.empty(0),
+    "clone_with_theta": lambda kernel: lambda theta: kernel._copy(),
+    "hyperparameters": lambda kernel: [],
+    "is_stationary": lambda kernel: lambda: False,
+    "n_dims": lambda kernel: 0,
+    "requires_vector_input": lambda kernel: not kernel._picks_columns(),
+    "theta": lambda kernel: np.empty(0),
+}
 
 
 @dataclass_transform(eq_default=False)
-class Kernel(GaussianProcessKernel):
+class Kernel:
     """A function k(x, z) of two points.
 
     `k1 + k2`, `k1 * k2`, `3 * k`, `k + 1` and `k**2` are kernels again.
@@ -162,6 +172,25 @@ class Kernel(GaussianProcessKernel):
         vars(self).update(upgraded(self, state or {}))
         for name, value in slots.items():
             setattr(self, name, value)
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self):
+            """Becomes a virtual subclass of scikit-learn's kernel, as `isinstance` reads this.
+
+            `pairwise_kernels`, and so `KernelPCA`, `Nystroem` and `SpectralClustering`, calls those
+            on whole blocks. Any other callable gets a pair of rows at a time, far more slowly.
+            """
+            if base := _sklearn_base():
+                base.register(Kernel)
+            return type(self)
+
+        def __getattr__(self, name):
+            """These are no class attributes, which a subclass's fields would take as defaults."""
+            if name in _FIXED_KERNEL:
+                return _FIXED_KERNEL[name](self)
+            return object.__getattribute__(self, name)
 
     def _as_python(self) -> str:
         params = self.get_params(deep=False).items()
@@ -329,6 +358,11 @@ def as_kernel(value: Any) -> Any:
     return FromFunction(value) if is_sklearn_kernel(value) else value
 
 
+def is_sklearn_kernel(value: Any) -> bool:
+    """Whether this is one of scikit-learn's kernels for Gaussian processes."""
+    return _sklearn_base() in type(value).__mro__
+
+
 def has_parameters(value: Any) -> bool:
     """Whether this is a kernel of either library, whose parameters a search can reach."""
     return isinstance(value, Kernel) or is_sklearn_kernel(value)
@@ -338,6 +372,11 @@ def role_of(kernel: Any, name: str) -> Role:
     """Of a parameter of a kernel of either library."""
     declared = kernel._parameters.get(name) if isinstance(kernel, Kernel) else None
     return declared.role if declared else ROLES_BY_NAME.get(name, "fixed")
+
+
+def _sklearn_base() -> Any:
+    """None until somebody has imported it, which this package never does."""
+    return getattr(sys.modules.get("sklearn.gaussian_process.kernels"), "Kernel", None)
 
 
 @functools.lru_cache(256)

@@ -148,15 +148,13 @@ def require_symmetric_matrix(K: Matrix, who: str) -> None:
     if not isinstance(K, np.ndarray):
         i, j = (K.astype(float) - K.T).nonzero()
         if len(i):
-            _compare(
-                np.ravel(K[i, j]), np.ravel(K[j, i]), i, j, _CauchySchwarzBound(diagonal, K), who
-            )
+            _SymmetryTest(diagonal, K, who)(np.ravel(K[i, j]), np.ravel(K[j, i]), i, j)
         return
-    scale, bands = None, [slice(start, start + TILE) for start in rows[::TILE].tolist()]
+    test, bands = None, [slice(start, start + TILE) for start in rows[::TILE].tolist()]
     for down, across in itertools.combinations_with_replacement(bands, 2):
         if not np.array_equal(forth := K[down, across], back := K[across, down].T):
-            scale = scale or _CauchySchwarzBound(diagonal, K)
-            _compare(forth, back, rows[down, None], rows[across], scale, who)
+            test = test or _SymmetryTest(diagonal, K, who)
+            test(forth, back, rows[down, None], rows[across])
 
 
 def require_symmetric_function(
@@ -175,40 +173,30 @@ def require_symmetric_function(
         # A row's largest value stands in for its k(x, x), which has not been computed.
         diagonal = np.abs(forth).max(axis=1, initial=np.abs(forth[columns].diagonal()).min())
         diagonal[columns] = forth[columns].diagonal()
-        _compare(
-            forth,
-            back,
-            rows[:, None],
-            columns,
-            _CauchySchwarzBound(diagonal, forth),
-            "kernel function",
-        )
+        _SymmetryTest(diagonal, forth, "kernel function")(forth, back, rows[:, None], columns)
 
 
-class _CauchySchwarzBound:
+class _SymmetryTest:
     """√(k(x, x) k(z, z)) bounds k(x, z), and so its rounding, if the kernel is a Mercer kernel."""
 
-    def __init__(self, diagonal: Floats, values: Matrix) -> None:
-        self.roots = np.sqrt(np.abs(diagonal, dtype=float))
-        if not self.roots.all():
-            self.roots[self.roots == 0] = np.sqrt(max(float(values.max()), -float(values.min())))
+    def __init__(self, diagonal: Floats, values: Matrix, who: str) -> None:
+        self._roots = roots = np.sqrt(np.abs(diagonal, dtype=float))
+        if not roots.all():
+            roots[roots == 0] = np.sqrt(max(float(values.max()), -float(values.min())))
         rounding = np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0
-        self.tolerance = max(SYMMETRY_TOLERANCE, 8 * float(rounding))
+        self._tolerance, self._who = max(SYMMETRY_TOLERANCE, 8 * float(rounding)), who
 
-
-def _compare(
-    forth: Any, back: Any, rows: Indices, columns: Indices, scale: _CauchySchwarzBound, who: str
-) -> None:
-    """`forth` holds k(row, column) and `back` k(column, row), with the indices broadcast."""
-    difference = np.abs(np.subtract(forth, back, dtype=float))
-    left, right = scale.roots[rows], scale.roots[columns]
-    if difference.max() <= scale.tolerance * left.min() * right.min():
-        return
-    excess = difference - scale.tolerance * np.maximum(left * right, np.abs(forth))
-    if excess.flat[worst := excess.argmax()] > 0:
-        i, j = (side.flat[worst] for side in np.broadcast_arrays(rows, columns))
-        raise ValueError(
-            f"The {who} is not symmetric: it gives {forth.flat[worst]:.6g} for rows {i} and {j} "
-            f"(counted from 0), but {back.flat[worst]:.6g} for rows {j} and {i}. A kernel needs "
-            "k(x, z) = k(z, x). To make it so, take the mean of the two."
-        )
+    def __call__(self, forth: Any, back: Any, rows: Indices, columns: Indices) -> None:
+        """`forth` holds k(row, column) and `back` k(column, row), with the indices broadcast."""
+        difference = np.abs(np.subtract(forth, back, dtype=float))
+        left, right = self._roots[rows], self._roots[columns]
+        if difference.max() <= self._tolerance * left.min() * right.min():
+            return
+        excess = difference - self._tolerance * np.maximum(left * right, np.abs(forth))
+        if excess.flat[worst := excess.argmax()] > 0:
+            i, j = (side.flat[worst] for side in np.broadcast_arrays(rows, columns))
+            raise ValueError(
+                f"The {self._who} is not symmetric: it gives {forth.flat[worst]:.6g} for rows {i} "
+                f"and {j} (counted from 0), but {back.flat[worst]:.6g} for rows {j} and {i}. A "
+                "kernel needs k(x, z) = k(z, x). To make it so, take the mean of the two."
+            )

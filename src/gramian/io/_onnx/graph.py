@@ -28,7 +28,7 @@ MAX_BYTES = 2_000_000_000
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor whose first axis runs over the rows of a batch."""
+    """A tensor whose first axis runs over the rows of a batch. The class is an array namespace."""
 
     graph: "Graph"
     name: str
@@ -66,8 +66,17 @@ class Value:
     def sqrt(self) -> "Value":
         return self.apply("Sqrt")
 
+    def sin(self) -> "Value":
+        return self.apply("Sin")
+
+    def equal(self, other: Any) -> "Value":
+        return self.apply("Equal", other)
+
+    def where(self, if_true: Any, if_false: Any) -> "Value":
+        return self.apply("Where", if_true, if_false)
+
     def over(self, divisor: "Value", where_zero: float) -> "Value":
-        return divisor.apply("Equal", 0.0).apply("Where", where_zero, self / divisor)
+        return divisor.equal(0.0).where(where_zero, self / divisor)
 
     def sum(self, axis: int, *, keep: bool = False) -> "Value":
         return self.apply("ReduceSum", [axis], keepdims=int(keep))

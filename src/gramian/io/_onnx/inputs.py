@@ -29,13 +29,13 @@ def table(graph: Graph, encoding: Encoding) -> tuple[Value, dict[str, Value]]:
     for feature in encoding.features:
         if isinstance(feature, Category):
             places.append(_places(graph, feature, encoding.missing))
-            blocks.append(places[-1].apply("Equal", np.arange(feature.width)).counted())
+            blocks.append(places[-1].equal(np.arange(feature.width)).counted())
         else:
             blocks.append(_number(graph, feature))
     features = Value.beside(*blocks).finite(INFINITE)
     if not places:
         return features, {}
-    unseen = Value.beside(*places).apply("Equal", UNSEEN).counted(np.int64).sum(1)
+    unseen = Value.beside(*places).equal(UNSEEN).counted(np.int64).sum(1)
     return features, {"unseen": unseen}
 
 
@@ -44,8 +44,8 @@ def _number(graph: Graph, feature: Feature) -> Value:
     if isinstance(feature, Number):
         cells = graph.input(name, float).apply("Unsqueeze", [1])
         for code in feature.column.codes:
-            cells = cells.apply("Equal", code).apply("Where", np.nan, cells)
-        cells = (is_missing := cells.apply("IsNaN")).apply("Where", float(feature.fill), cells)
+            cells = cells.equal(code).where(np.nan, cells)
+        cells = (is_missing := cells.apply("IsNaN")).where(float(feature.fill), cells)
         if bounds := feature.column.bounds:
             cells = cells.finite(INFINITE).apply("Max", bounds[0]).apply("Min", bounds[1])
         cells = (cells - float(feature.shift)) / float(feature.divisor)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,6 @@ ADVICE = "Keep the model with gramian.save or joblib, or train it with numeric b
 # Expanding ‖x − z‖² loses ‖x‖² times the rounding. Within this many length scales of the centers'
 # middle, a kernel value keeps thirteen digits.
 MAX_SCALES_TO_EXPAND = 30
-#: What `ELEMENTWISE` asks of an array namespace.
-_FUNCTIONS = SimpleNamespace(
-    exp=Value.exp,
-    sqrt=Value.sqrt,
-    sin=lambda u: u.apply("Sin"),
-    equal=lambda u, v: u.apply("Equal", v),
-    where=lambda holds, u, v: holds.apply("Where", u, v),
-)
 
 
 def require_exportable(kernel: Kernel) -> None:
@@ -121,7 +112,7 @@ class _Translator:
         operands = list(map(self.value, expr.operands))
         if expr.op is Op.REAL_POWER:
             operands = [_non_negative(operands[0], "A fractional power needs a base ≥ 0")]
-        return ELEMENTWISE[expr.op](_FUNCTIONS, a, b, *operands)
+        return ELEMENTWISE[expr.op](Value, a, b, *operands)
 
     def _pairs(self, points: Points) -> _Pairs:
         if points.source is None or points.step is None:
@@ -154,7 +145,7 @@ def _mapped(step: maps.RowMap, pairs: _Pairs) -> Value:
         case maps.Circles():
             period = np.full(width := pairs.centers.shape[1], step.argument)
             angles = rows.apply("Mod", period, fmod=1) / period * math.pi
-            both = (angles.apply("Sin") ** 2 * 2.0).beside((angles * 2.0).apply("Sin"))
+            both = (angles.sin() ** 2 * 2.0).beside((angles * 2.0).sin())
             return both.take(np.arange(2 * width).reshape(2, -1).T.ravel())
     raise ValueError(f"ONNX cannot hold a kernel that runs Python code. {ADVICE}")
 

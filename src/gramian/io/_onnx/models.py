@@ -15,6 +15,7 @@ from gramian._auto.model import TableModel
 from gramian._auto.unwrap import unwrap
 from gramian._estimators.classifiers import BaseClassifier
 from gramian._estimators.gaussian_process import GaussianProcessRegressor
+from gramian._estimators.kernel_model import KernelModel
 from gramian._estimators.linear import LinearRegressor
 from gramian._estimators.linear_svm import LinearSVC, LinearSVR
 from gramian._estimators.one_class import OneClassSVM
@@ -22,7 +23,9 @@ from gramian._estimators.regressors import BaseRegressor
 from gramian._estimators.representer import KernelClassifier, KernelRegressor
 from gramian._estimators.ridge import KernelRidge
 from gramian._expansion import Expansion
-from gramian.io._onnx import classes, inputs, kernels, learned
+from gramian._training.probability import LEAST_PROBABILITY
+from gramian._types import Floats
+from gramian.io._onnx import inputs, kernels, learned
 from gramian.io._onnx.graph import Graph, Value, dense
 from gramian.kernels import Kernel, Linear
 
@@ -54,9 +57,9 @@ def convert(model: BaseEstimator) -> ModelProto:
     if (pairs := outputs.pop("pairs", None)) is not None:
         count, platt, threshold = len(estimator.classes_), table._platt, table._threshold
         if threshold is not None:
-            outputs["prediction"] = _label(estimator, classes.votes(pairs - threshold, count))
+            outputs["prediction"] = _label(estimator, _votes(pairs - threshold, count))
         if platt is not None:
-            outputs["probabilities"] = classes.class_probabilities(pairs, platt, count)
+            outputs["probabilities"] = _class_probabilities(pairs, platt, count)
     if decision := table._decision:
         own = outputs["probabilities"].take([decision.positive])
         votes = own.apply("GreaterOrEqual", float(decision.threshold)).counted()
@@ -83,45 +86,41 @@ def _width(estimator: BaseEstimator) -> int:
 def _svm_classifier(model: BaseClassifier, rows: Value) -> Outputs:
     values, count = _expand(model._result.expansion, rows), len(model.classes_)
     if count == 2:
-        ranking, scores = classes.votes(values, count), -values.take(0)
+        ranking, scores = _votes(values, count), -values.take(0)
     else:
-        combined = classes.class_scores(values, count)
-        ranking = combined if model.break_ties else classes.votes(values, count)
+        combined = _class_scores(values, count)
+        ranking = combined if model.break_ties else _votes(values, count)
         scores = values if model.decision_function_shape == "ovo" else combined
     outputs = {"prediction": _label(model, ranking), "scores": scores, "pairs": values}
     if (platt := model._result.platt) is not None:
-        outputs["probabilities"] = classes.class_probabilities(values, platt, count)
+        outputs["probabilities"] = _class_probabilities(values, platt, count)
     return outputs
 
 
 def _kernel_classifier(model: KernelClassifier, rows: Value) -> Outputs:
     values, binary = _expand(model._result.expansion, rows), len(model.classes_) == 2
-    ranking = (-values).beside(values) if binary else values
-    outputs = {"prediction": _label(model, ranking), "scores": values.take(0) if binary else values}
+    outputs, ranking = _one_against_the_rest(model, values)
     first, second = np.triu_indices(len(model.classes_), 1)
     outputs["pairs"] = -values if binary else values.take(first) - values.take(second)
     if hasattr(model, "predict_proba"):
-        outputs["probabilities"] = classes.normalized_sigmoids(ranking)
+        outputs["probabilities"] = _normalized_sigmoids(ranking)
     return outputs
 
 
 def _one_class(model: OneClassSVM, rows: Value) -> Outputs:
     values = _expand(model._result.expansion, rows).take(0)
     inside = values.apply("Greater", np.zeros(1))
-    return {"prediction": inside.apply("Where", 1, -1), "scores": values}
+    return {"prediction": inside.where(1, -1), "scores": values}
 
 
-def _svm_regressor(model: BaseRegressor, rows: Value) -> Outputs:
-    return {"prediction": _expand(model._result.expansion, rows).take(0)}
-
-
-def _gaussian_process(model: GaussianProcessRegressor, rows: Value) -> Outputs:
-    """The mean alone. A standard deviation would take an n × n matrix."""
+def _kernel_regressor(model: KernelModel[Any], rows: Value) -> Outputs:
+    """Of a Gaussian process, the mean alone. A standard deviation would take an n × n matrix."""
     values = _expand(expansion := model._result.expansion, rows)
     return {"prediction": values.take(0) if len(expansion.intercepts) == 1 else values}
 
 
-def _kernel_regressor(model: KernelRidge | KernelRegressor, rows: Value) -> Outputs:
+def _kernel_ridge(model: KernelRidge, rows: Value) -> Outputs:
+    """A target that was one column stays one."""
     values = _expand(model._result.expansion, rows)
     return {"prediction": values.take(0) if model.dual_coef_.ndim == 1 else values}
 
@@ -133,9 +132,14 @@ def _linear_regressor(model: LinearRegressor | LinearSVR, rows: Value) -> Output
 
 def _linear_classifier(model: LinearSVC, rows: Value) -> Outputs:
     weights = model.coef_ if isinstance(model.coef_, np.ndarray) else model.coef_.toarray()
-    values, binary = rows @ weights.T + np.asarray(model.intercept_), len(weights) == 1
-    ranking = (-values).beside(values) if binary else values
-    return {"prediction": _label(model, ranking), "scores": values.take(0) if binary else values}
+    return _one_against_the_rest(model, rows @ weights.T + np.asarray(model.intercept_))[0]
+
+
+def _one_against_the_rest(model: BaseEstimator, values: Value) -> tuple[Outputs, Value]:
+    """The outputs, and a score for each class. Two classes share one column of `values`."""
+    binary = len(model.classes_) == 2
+    ranking, scores = ((-values).beside(values), values.take(0)) if binary else (values, values)
+    return {"prediction": _label(model, ranking), "scores": scores}, ranking
 
 
 def _learned_regressor(model: LearnedRegressor, rows: Value) -> Outputs:
@@ -184,15 +188,59 @@ def _label(model: BaseEstimator, ranking: Value) -> Value:
     return ranking.graph.node("Gather", labels, ranking.apply("ArgMax", axis=1, keepdims=0))
 
 
+def _votes(values: Value, classes: int, comparison: str = "Greater") -> Value:
+    first_wins = values.apply(comparison, 0.0).counted()
+    return _table(first_wins, -first_wins + 1.0, classes).sum(2)
+
+
+def _class_scores(values: Value, classes: int) -> Value:
+    confidence = _table(values, -values, classes).sum(2)
+    return _votes(values, classes, "GreaterOrEqual") + confidence / ((abs(confidence) + 1.0) * 3.0)
+
+
+def _class_probabilities(values: Value, sigmoids: Floats, classes: int) -> Value:
+    pairs: Value = ((values * sigmoids[0] + sigmoids[1]).exp() + 1.0).apply("Reciprocal")
+    pairs = pairs.apply("Max", LEAST_PROBABILITY).apply("Min", 1 - LEAST_PROBABILITY)
+    if classes == 2:
+        return pairs.beside(-pairs + 1.0)
+    wins, losses = _table(pairs, -pairs + 1.0, classes), _table(-pairs + 1.0, pairs, classes)
+    system = (losses**2).sum(2, keep=True) * np.eye(classes) - wins * losses + 1.0
+    p = _solve_for_ones(system, classes).apply("Max", 0.0)
+    return p / p.sum(1, keep=True)
+
+
+def _normalized_sigmoids(values: Value) -> Value:
+    """Through logarithms, since every class's sigmoid may underflow."""
+    logarithms = values.apply("Min", 0.0) - ((-abs(values)).exp() + 1.0).apply("Log")
+    return logarithms.apply("Softmax")
+
+
+def _table(above: Value, below: Value, classes: int) -> Value:
+    """For each row a square matrix, with these values for the pairs and a diagonal of zeros."""
+    first, second = np.triu_indices(classes, 1)
+    places = np.full((classes, classes), -1)
+    places[first, second], places[second, first] = np.arange(2 * len(first)).reshape(2, -1)
+    return above.beside(below, above.take([0]) * 0.0).take(places)
+
+
+def _solve_for_ones(system: Value, size: int) -> Value:
+    """Gauss–Jordan elimination, since ONNX has no solver. A definite matrix needs no pivoting."""
+    rows = system.apply("Pad", [0, 0, 0, 0, 0, 1], np.array(1.0))
+    for at, unit in enumerate(np.eye(size)):
+        pivot = rows.take([at], axis=1)
+        rows -= (rows.take([at], axis=2) - unit[:, None]) * (pivot / pivot.take([at], axis=2))
+    return rows.take(size, axis=2)
+
+
 #: A new estimator that derives from one of these needs no entry.
 OUTPUTS: dict[type, Callable[[Any, Value], Outputs]] = {
     BaseClassifier: _svm_classifier,
-    BaseRegressor: _svm_regressor,
+    BaseRegressor: _kernel_regressor,
     OneClassSVM: _one_class,
-    KernelRidge: _kernel_regressor,
+    KernelRidge: _kernel_ridge,
     KernelRegressor: _kernel_regressor,
     KernelClassifier: _kernel_classifier,
-    GaussianProcessRegressor: _gaussian_process,
+    GaussianProcessRegressor: _kernel_regressor,
     LinearSVC: _linear_classifier,
     LinearSVR: _linear_regressor,
     LinearRegressor: _linear_regressor,
