@@ -96,6 +96,10 @@ class Dialect:
         )
 
     def split(self, line: str, *, quoted: bool = True) -> list[str]:
+        """A line of bare cells needs no reader, which takes twice as long."""
+        is_bare = self.quote not in line and " " not in line and len(line) <= MAX_CELL_CHARACTERS
+        if is_bare and not (self.aligned or self.escape):
+            return line.rstrip("\r\n").split(self.separator)
         return next(self.records([line], quoted=quoted), [])
 
 
@@ -279,14 +283,16 @@ def _next_batch(items: Iterator[Item], size: int, length: Callable[[Item], int])
 
 def _plain_rows(lines: list[str], dialect: Dialect, header: Header) -> list[list[str]]:
     """The rows, if each line is one of the table's width, and not empty, a comment or a header."""
+    width = len(header.written)
     try:
-        rows = list(dialect.records(lines, strict=True))
+        # The first row of another width saves splitting the others.
+        records = dialect.records(lines, strict=True)
+        rows = list(itertools.takewhile(lambda cells: len(cells) == width, records))
     except csv.Error:
         return []
-    fit = len(rows) == len(lines) and set(map(len, rows)) == {len(header.written)}
-    filled = all(map(str.strip, map("".join, rows)))
-    is_data = not any(map(MARKED.match, lines)) and list(header.written) not in rows
-    return rows if fit and filled and is_data else []
+    if len(rows) < len(lines) or any(map(MARKED.match, lines)) or list(header.written) in rows:
+        return []
+    return rows if all(map(str.strip, map("".join, rows))) else []
 
 
 def _records(
