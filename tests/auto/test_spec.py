@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from gramian._auto.spec import named_columns, on_features
+from gramian import kernels
+from gramian._auto.spec import named_columns, on_features, width_name
 from gramian._tables.encoding import Encoding
 from gramian._tables.schema import Declarations, infer_schema
 from gramian._tables.table import as_table
@@ -55,3 +56,29 @@ def test_a_name_stands_for_all_of_a_columns_features():
 def test_a_sequence_must_be_named(kernel, message):
     with pytest.raises(ValueError, match=message):
         moved(kernel)
+
+
+class Cauchy(kernels.Kernel):
+    rate: float = kernels.parameter(1, role="inverse_width")
+
+    def _formula(self, x):
+        return 1 / (1 + self.rate * x.squared_distance())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        (Cauchy(), "rate"),
+        (kernels.Gaussian([1, 2]), "gamma"),
+        (kernels.Polynomial(), "gamma"),
+        (kernels.Sigmoid(), "gamma"),
+        (kernels.ChiSquared(), "gamma"),
+        (kernels.Matern(), "length_scale"),
+        (kernels.Periodic(), None),
+        (kernels.Spectrum(), None),
+        (2 * kernels.Gaussian(), None),
+    ],
+    ids=repr,
+)
+def test_the_width_that_is_left_to_the_data_follows_from_a_kernels_definition(kernel, name):
+    assert width_name(kernel) == name

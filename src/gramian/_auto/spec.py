@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from gramian import (
 from gramian._auto.data import RawData, TargetKind
 from gramian._auto.learned import LearnedClassifier, LearnedRegressor
 from gramian._auto.model import TIE, TableModel
+from gramian._engine.expr import DEGREES
 from gramian._tables.encoding import Encoding
 from gramian._tables.notation import name_key
 from gramian._tables.scaling import Method, Scaling, is_sparse
@@ -34,16 +35,6 @@ from gramian.kernels import Kernel, Linear, Spectrum
 from gramian.kernels._columns import View
 from gramian.kernels._combined import On
 
-#: Each kernel's width, and its default from γ = 1 / (features · variance) and the features.
-WIDTHS: dict[type[Kernel], tuple[str, Callable[[float, int], float]]] = {
-    kernels.Gaussian: ("gamma", lambda gamma, _: gamma),
-    kernels.Polynomial: ("gamma", lambda gamma, _: gamma),
-    kernels.Sigmoid: ("gamma", lambda gamma, _: gamma),
-    # These distances grow with the spread of the values, not with its square.
-    kernels.Laplacian: ("gamma", lambda gamma, features: math.sqrt(gamma / features)),
-    kernels.ChiSquared: ("gamma", lambda gamma, features: math.sqrt(gamma / features)),
-    kernels.Matern: ("length_scale", lambda gamma, _: gamma**-0.5),
-}
 #: These take counts, or a period in the data's own units, which scaling would spoil.
 UNSCALED = (kernels.ChiSquared, kernels.Intersection, kernels.Tanimoto, kernels.Periodic)
 
@@ -117,7 +108,7 @@ class ModelSpec:
         settings = {**self.parameters, **running, "fit_intercept": True, "kernel": self.kernel}
         if self.open_width and takes(self.estimator, "kernel"):
             gamma = svm_kernel(SVR(), X, data.row_weights).get_params()["gamma"]
-            width = WIDTHS[type(self.kernel)][1](gamma, X.shape[1])
+            width = _default_width(self.kernel, self.open_width, gamma, X.shape[1])
             settings["kernel"] = self.with_values({self.open_width: width}).kernel
         if data.kind is TargetKind.ONE_CLASS:
             # Many training rows lie on its boundary, where float32 would decide their side.
@@ -137,6 +128,24 @@ class ModelSpec:
         if isinstance(step, Encoding):
             return replace(model, _encoding=step, _scale=self.scale)
         return replace(model, _scaling=step)
+
+
+def width_name(kernel: Kernel) -> str | None:
+    """A single kernel's width, if that has the features' units. A periodic kernel's has none."""
+    names = [name for name, own in kernel._parameters.items() if own.role.endswith("width")]
+    if not names:
+        return None
+    metrics = kernel._metrics(features := kernel._least_width())
+    return names[0] if all(own.points.width == features for own in metrics) else None
+
+
+def _default_width(kernel: Kernel, name: str, gamma: float, features: int) -> float:
+    """From γ = 1 / (features · variance)."""
+    if kernel._parameters[name].role == "width":
+        return math.pow(gamma, -0.5)
+    # Some distances grow with the spread of the values, not with its square.
+    is_linear = DEGREES.get(kernel._metrics(features)[0].name) == 1
+    return math.sqrt(gamma / features) if is_linear else gamma
 
 
 def takes(estimator: type, parameter: str) -> bool:

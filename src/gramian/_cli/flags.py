@@ -11,7 +11,15 @@ import numpy as np
 
 from gramian._auto.data import RawData, TargetKind, check_classes
 from gramian._auto.folds import LOO
-from gramian._auto.spec import AUTO, FAMILIES, WIDTHS, ModelFamily, ModelSpec, suitable_scale, takes
+from gramian._auto.spec import (
+    AUTO,
+    FAMILIES,
+    ModelFamily,
+    ModelSpec,
+    suitable_scale,
+    takes,
+    width_name,
+)
 from gramian._auto.thresholds import ThresholdGoal, positive_class
 from gramian._cli.options import TrainOptions
 from gramian._cli.terminal import log
@@ -64,7 +72,7 @@ def given_kernel(options: TrainOptions) -> tuple[Kernel, str | None]:
     """The kernel, and the width that a single one leaves to the data if it is not written."""
     text = "gaussian" if options.kernel is None else options.kernel
     kernel, call = parse_kernel(text), ast.parse(" ".join(text.split()), mode="eval").body
-    width = WIDTHS[type(kernel)][0] if type(kernel) in WIDTHS else None
+    width = width_name(kernel)
     if isinstance(call, ast.Call):
         written = {*list(kernel.get_params())[: len(call.args)], *(k.arg for k in call.keywords)}
         width = None if written & {width, "sigma"} else width

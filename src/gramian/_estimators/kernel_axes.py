@@ -71,8 +71,7 @@ class _KernelParameter:
         """What a width scales, if the part's formula has one metric and no kernels in it."""
         if not isinstance(self.part, Kernel) or self.part._parts():
             return None
-        expr = self.part._trace(self.points.shape[1])[0]
-        metrics = [own for own in expr.walk() if isinstance(own, Metric)]
+        metrics = self.part._metrics(self.points.shape[1])
         return metrics[0] if len(metrics) == 1 else None
 
     @property

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, over
 import numpy as np
 
 from gramian._engine.binding import bind, out_of_range
-from gramian._engine.expr import Expr, Points, Symbols
+from gramian._engine.expr import Expr, Metric, Points, Symbols
 from gramian._engine.layout import as_compressed
 from gramian._engine.program import Program
 from gramian._migration import upgraded
@@ -246,6 +246,9 @@ class Kernel:
         x = Points(width)
         return self._expr(x), x.symbols
 
+    def _metrics(self, width: int) -> list[Metric]:
+        return [part for part in self._trace(width)[0].walk() if isinstance(part, Metric)]
+
     def _bind(self, left: Matrix, right: Matrix) -> Program:
         """A standard kernel's formula is traced once. After that only its numbers are filled in."""
         width = self._width(left, right)
@@ -273,6 +276,10 @@ class Kernel:
     def _features(self, points: Matrix) -> int:
         """How many columns the input had that became these points."""
         return int(points.shape[1])
+
+    def _least_width(self) -> int:
+        """The fewest features that its parameters allow, since an array has an entry for each."""
+        return max(map(np.size, self.get_params().values()), default=1)
 
     def _parts(self) -> tuple["Kernel", ...]:
         return ()

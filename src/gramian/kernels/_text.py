@@ -171,8 +171,7 @@ class _Parser:
 
 def _try_out(kernel: Kernel) -> None:
     """Parameters are checked when a kernel meets data, so show it one row."""
-    width = max(map(np.size, kernel.get_params().values()), default=1)
-    kernel.diag([""] if kernel._reads_strings else np.zeros((1, width)))
+    kernel.diag([""] if kernel._reads_strings else np.zeros((1, kernel._least_width())))
 
 
 def _unknown(kind: str, name: str, known: list[str] | tuple[str, ...]) -> str:

@@ -6,12 +6,14 @@ import onnx
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gramian
 from gramian import SVC, SVR, KernelRidge, KernelSearchCV, Lasso
+from gramian._estimators.kernel_model import KernelModel
 from gramian.io import read_libsvm_model, to_onnx, write_libsvm_model
 from tests.io.onnx.runtime import assert_same, fails, run
 
@@ -25,12 +27,20 @@ def labels(count):
     return Y.argsort().argsort() * count // len(Y)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["SVR", "NuSVR", "OneClassSVM", "KernelRidge", "KernelRegressor", "Lasso", "BestSubset"],
-)
+KERNEL_REGRESSORS = [
+    name
+    for name in gramian.__all__
+    if {KernelModel, RegressorMixin} <= set(getattr(getattr(gramian, name), "__mro__", ()))
+]
+
+
+@pytest.mark.parametrize("name", [*KERNEL_REGRESSORS, "OneClassSVM", "Lasso", "BestSubset"])
 def test_regressors_and_the_one_class_svm_predict_the_same(name):
-    settings = {"Lasso": {"alpha": 0.1}, "BestSubset": {"k": 2}}.get(name, {})
+    settings = {
+        "Lasso": {"alpha": 0.1},
+        "BestSubset": {"k": 2},
+        "GaussianProcessRegressor": {"optimizer": None},
+    }.get(name, {})
     assert_same(getattr(gramian, name)(**settings).fit(X, Y), NEW)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from onnx import ModelProto, helper
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,13 +14,11 @@ from gramian._auto.learned import LearnedClassifier, LearnedRegressor
 from gramian._auto.model import TableModel
 from gramian._auto.unwrap import unwrap
 from gramian._estimators.classifiers import BaseClassifier
-from gramian._estimators.gaussian_process import GaussianProcessRegressor
 from gramian._estimators.kernel_model import KernelModel
 from gramian._estimators.linear import LinearRegressor
 from gramian._estimators.linear_svm import LinearSVC, LinearSVR
 from gramian._estimators.one_class import OneClassSVM
-from gramian._estimators.regressors import BaseRegressor
-from gramian._estimators.representer import KernelClassifier, KernelRegressor
+from gramian._estimators.representer import KernelClassifier
 from gramian._estimators.ridge import KernelRidge
 from gramian._expansion import Expansion
 from gramian._training.probability import LEAST_PROBABILITY
@@ -39,7 +37,8 @@ def convert(model: BaseEstimator) -> ModelProto:
     encoding, kind = table._encoding, Pipeline if unwrapped.steps else type(estimator)
     # A user's subclass may predict in any way.
     bases = kind.__mro__ if kind.__module__.startswith("gramian.") else ()
-    if not (outputs_of := next((OUTPUTS[base] for base in bases if base in OUTPUTS), None)):
+    default = _kernel_regressor if {KernelModel, RegressorMixin} <= set(bases) else None
+    if not (outputs_of := next((OUTPUTS[base] for base in bases if base in OUTPUTS), default)):
         name = f"{kind.__module__.partition('.')[0]}'s {kind.__name__}"
         raise ValueError(
             f"to_onnx cannot export {name}. It takes Gramian's own estimators, a search over one, "
@@ -232,15 +231,13 @@ def _solve_for_ones(system: Value, size: int) -> Value:
     return rows.take(size, axis=2)
 
 
-#: A new estimator that derives from one of these needs no entry.
+#: An estimator takes the entry of its nearest base class. A kernel regressor without one predicts
+#: its expansion.
 OUTPUTS: dict[type, Callable[[Any, Value], Outputs]] = {
     BaseClassifier: _svm_classifier,
-    BaseRegressor: _kernel_regressor,
     OneClassSVM: _one_class,
     KernelRidge: _kernel_ridge,
-    KernelRegressor: _kernel_regressor,
     KernelClassifier: _kernel_classifier,
-    GaussianProcessRegressor: _kernel_regressor,
     LinearSVC: _linear_classifier,
     LinearSVR: _linear_regressor,
     LinearRegressor: _linear_regressor,
