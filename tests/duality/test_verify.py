@@ -30,7 +30,7 @@ from gramian._auto.model import TableModel
 from gramian._native import native
 from gramian._tables.scaling import Scaling
 from gramian.duality import verify
-from gramian.duality._products import Products
+from gramian.duality._audit import Products
 from tests import awkward
 
 KERNEL_MODELS = [

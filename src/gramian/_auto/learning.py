@@ -22,7 +22,7 @@ from gramian._auto.model import TableModel
 from gramian._auto.training import TrainingResult
 from gramian._auto.validation import HeldOutRows
 from gramian._estimators.convergence import warn_unconverged
-from gramian._solvers.ridge.problem import single_threaded_blas
+from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._tables.encoding import MAX_MAGNITUDE, Encoding
 from gramian._tables.features import Date, Number
 from gramian._tables.wording import quoted

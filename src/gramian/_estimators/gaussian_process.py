@@ -20,7 +20,7 @@ from gramian._solvers.gp.posterior import NEIGHBORS
 from gramian._solvers.linalg.cholesky import chunks
 from gramian._training.gaussian_process import (
     GaussianProcessResult,
-    Search,
+    HyperparameterSearch,
     prior_of,
     train_gaussian_process,
 )
@@ -193,10 +193,8 @@ class GaussianProcessRegressor(
         """
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
-        if "_fitted" in vars(self):
-            mean, spread, scales = self._posterior_at(X, return_std, return_cov)
-        else:
-            mean, spread, scales = self._prior_at(X, return_std, return_cov)
+        at = self._posterior_at if "_fitted" in vars(self) else self._prior_at
+        mean, spread, scales = at(X, return_std, return_cov)
         if spread is None:
             return _squeezed(mean)
         spread = np.sqrt(spread)[:, None] * scales if return_std else spread[..., None] * scales**2
@@ -275,7 +273,7 @@ class GaussianProcessRegressor(
         if self.optimizer is not None:
             random = check_random_state(0 if self.random_state is None else self.random_state)
             optimizer = self.optimizer if callable(self.optimizer) else None
-            search = Search(optimizer, self.n_restarts_optimizer, random)
+            search = HyperparameterSearch(optimizer, self.n_restarts_optimizer, random)
         return train_gaussian_process(
             kernel, data.points, data.target, noise, self.normalize_y, search, self.solver, settings
         )

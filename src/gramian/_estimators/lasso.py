@@ -8,12 +8,10 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn import get_config
 from sklearn.utils import check_random_state, metadata_routing
 
 from gramian._estimators.convergence import warn_unconverged
-from gramian._estimators.linear import LinearRegressor
+from gramian._estimators.linear import LinearRegressor, as_sparse
 from gramian._estimators.tunable import (
     MAX_STEPS,
     SearchAxis,
@@ -45,17 +43,6 @@ from gramian._validation.parameters import (
     keep,
     one_of,
 )
-
-RULES = {
-    "alpha": NON_NEGATIVE,
-    "radius": NON_NEGATIVE | NONE,
-    "tol": NON_NEGATIVE,
-    "max_iter": COUNT | NONE,
-    "precompute": FLAG | Rule("a Gram matrix", lambda value: np.ndim(value) == 2),
-    "selection": one_of("cyclic", "random"),
-    "copy_X": FLAG,
-    "positive": FLAG,
-}
 
 
 class Lasso(LinearRegressor):
@@ -109,6 +96,16 @@ class Lasso(LinearRegressor):
     [2.5, 0.5]
     """
 
+    _rules: ClassVar = {
+        "alpha": NON_NEGATIVE,
+        "radius": NON_NEGATIVE | NONE,
+        "tol": NON_NEGATIVE,
+        "max_iter": COUNT | NONE,
+        "precompute": FLAG | Rule("a Gram matrix", lambda value: np.ndim(value) == 2),
+        "selection": one_of("cyclic", "random"),
+        "copy_X": FLAG,
+        "positive": FLAG,
+    }
     __metadata_request__fit: ClassVar = {"check_input": metadata_routing.UNUSED}
     #: For pickles from before the parameter.
     max_time: float | None = None
@@ -142,18 +139,15 @@ class Lasso(LinearRegressor):
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a sparse matrix with one row for each target."""
-        as_arrays = get_config().get("sparse_interface") == "sparray"
-        return (sparse.csr_array if as_arrays else sparse.csr_matrix)(np.atleast_2d(self.coef_))
+        return as_sparse(np.atleast_2d(self.coef_))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit the model. A weight of k counts as k copies of its row. Input is always checked."""
         deadline = self._checked_deadline()
         with inputs.unchanged_on_failure(self), blas_threads(1):
             data, dtype = self._least_squares(X, y, sample_weight)
-            warm_starts = self._warm_starts(
-                getattr(self, "coef_", None) if self.warm_start else None, data
-            )
-            solutions = self._solve(data, self.alpha, warm_starts, deadline)
+            last = getattr(self, "coef_", None) if self.warm_start else None
+            solutions = self._solve(data, self.alpha, _warm_starts(last, data), deadline)
             coefficients = np.array([solution.coefficients for solution in solutions], dtype)
             intercepts = (best := data.intercepts(coefficients.astype(float))).astype(dtype)
             if dtype != np.float64:
@@ -221,7 +215,7 @@ class Lasso(LinearRegressor):
         with blas_threads(1):
             data, dtype = model._least_squares(X, y, sample_weight)
             penalties = model._alphas(data, n_alphas if alphas is None else alphas, eps)
-            warm_starts = model._warm_starts(coef_init, data)
+            warm_starts = _warm_starts(coef_init, data)
             coefs = np.empty((*warm_starts.shape, len(penalties)), dtype)
             for at, alpha in enumerate(penalties):
                 solutions = model._solve(data, alpha, warm_starts, deadline)
@@ -243,31 +237,18 @@ class Lasso(LinearRegressor):
 
     def _checked_deadline(self) -> float:
         """Check the parameters, and start the clock."""
-        check_parameters(self, **RULES)
+        check_parameters(self, **self._rules)
         return Limits.from_now(-1, self.max_time).deadline
 
     def _least_squares(self, X: Any, y: Any, sample_weight: Any) -> tuple[LeastSquares, Any]:
         """The checked problem, and the dtype of its results."""
         points = self._points(X, fitting=True)
-        targets = self._targets(y, points.shape[0])
-        weights = inputs.checked_weights(sample_weight, len(targets))
+        rows = points.shape[0]
+        targets = inputs.checked_targets(self, y, rows).reshape(rows, -1).astype(float, copy=False)
+        weights = inputs.checked_weights(sample_weight, rows)
         weights = weights / weights.max()
         data = least_squares(points, targets, weights / weights.sum(), self.fit_intercept)
         return data.compressed() if np.any(self.precompute) else data, points.dtype
-
-    def _targets(self, y: Any, rows: int) -> Floats:
-        """A column for each."""
-        return inputs.checked_targets(self, y, rows).reshape(rows, -1).astype(float, copy=False)
-
-    def _warm_starts(self, coef: Any, data: LeastSquares) -> Floats:
-        """One row for each target. Zeros, unless `coef` is finite and has that shape."""
-        zeros = np.zeros((len(data.targets), len(data.design)))
-        warm_starts = zeros if coef is None else np.array(coef, np.float64, ndmin=2)
-        return (
-            warm_starts
-            if warm_starts.shape == zeros.shape and np.isfinite(warm_starts).all()
-            else zeros
-        )
 
     def _problems(
         self, data: LeastSquares, alpha: float, deadline: float = math.inf
@@ -315,10 +296,15 @@ class Lasso(LinearRegressor):
             cause = (
                 "rounding keeps the gap over tol. Raise tol or the penalty, or give X in float64"
             )
-        message = (
-            f"Objective did not converge: {cause}. The model is usable, but {combined(failed)}."
-        )
-        warn_unconverged(message, stacklevel=3)
+        state = f"The model is usable, but {combined(failed)}."
+        warn_unconverged(f"Objective did not converge: {cause}. {state}", stacklevel=3)
+
+
+def _warm_starts(coef: Any, data: LeastSquares) -> Floats:
+    """One row for each target. Zeros, unless `coef` is finite and has that shape."""
+    zeros = np.zeros((len(data.targets), len(data.design)))
+    given = zeros if coef is None else np.array(coef, np.float64, ndmin=2)
+    return given if given.shape == zeros.shape and np.isfinite(given).all() else zeros
 
 
 def _gaps(solutions: list[LinearSolution]) -> Floats:

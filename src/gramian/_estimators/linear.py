@@ -1,10 +1,11 @@
-"""What the sparse linear models share."""
+"""What the linear models share."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -42,6 +43,12 @@ class LinearRegressor(RegressorMixin, Tunable):
         elif not np.isfinite(points.data).all():
             inputs.require_finite(sparse.csr_array(points), "X")
         return points
+
+
+def as_sparse(coefficients: Any) -> Any:
+    """CSR, in the interface that scikit-learn is set to."""
+    as_arrays = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if as_arrays else sparse.csr_matrix)(coefficients)
 
 
 def require_feature_memory(features: int) -> None:

@@ -3,18 +3,17 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gramian._engine.layout import as_dense
 from gramian._estimators.convergence import warn_unconverged
 from gramian._estimators.kernel_axes import SAMPLE_ROWS, regularization_axes
-from gramian._estimators.linear import require_feature_memory
+from gramian._estimators.linear import as_sparse, require_feature_memory
 from gramian._estimators.tunable import SearchSpace, Tunable, scale_or_one, take_rows
 from gramian._runtime.limits import Stop
 from gramian._runtime.progress import progress_bar
@@ -43,14 +42,6 @@ SHARED_RULES = {
         lambda value: isinstance(value, Integral | np.random.RandomState | None),
     ),
 }
-CLASSIFIER_RULES = SHARED_RULES | {
-    "penalty": one_of("l1", "l2"),
-    "loss": one_of("hinge", "squared_hinge"),
-    "multi_class": one_of("ovr", "crammer_singer"),
-}
-REGRESSOR_RULES = SHARED_RULES | {
-    "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
-}
 #: The values of `dual` that scikit-learn takes, for each penalty and loss.
 DUALS = {
     ("l2", "hinge"): [True],
@@ -71,7 +62,8 @@ class LinearSVM(Tunable):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of its row."""
-        self._check_parameters()
+        check_parameters(self, **self._rules)
+        self._require_supported()
         with inputs.unchanged_on_failure(self), progress_bar(self.tol, bool(self.verbose)) as shown:
             points = self._points(X, fitting=True)
             weights = inputs.checked_weights(sample_weight, points.shape[0])
@@ -92,9 +84,6 @@ class LinearSVM(Tunable):
         variance = scale_or_one(matrix.diagonal().mean() - matrix.mean())
         return SearchSpace(list(regularization_axes(self, y, weights, variance)))
 
-    def _check_parameters(self) -> None:
-        raise NotImplementedError
-
     def _losses(self, y: Any, weights: Floats, kept: Indices) -> Sequence[MarginLoss]:
         """One for each independent problem, on the rows that are kept."""
         raise NotImplementedError
@@ -105,8 +94,11 @@ class LinearSVM(Tunable):
     def _bias(self) -> float:
         return float(self.intercept_scaling) if self.fit_intercept else 0.0
 
-    def _require_supported(self, penalty: str) -> None:
+    def _require_supported(self) -> None:
         """The solvers don't depend on `dual`, but a program may depend on these refusals."""
+        if getattr(self, "multi_class", "ovr") != "ovr":
+            return
+        penalty = getattr(self, "penalty", "l2")
         allowed = DUALS.get((penalty, self.loss), [])
         if allowed and (self.dual == "auto" or self.dual in allowed):
             return
@@ -132,9 +124,7 @@ class LinearSVM(Tunable):
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self)
         values = self._points(X, fitting=False) @ self.coef_.T
-        return np.asarray(
-            (values.toarray() if hasattr(values, "toarray") else values) + self.intercept_
-        )
+        return np.asarray(as_dense(values) + self.intercept_)
 
     def _warning(self, result: LinearResult) -> str:
         if result.stop == Stop.MAX_ITER:
@@ -163,7 +153,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     dual : "auto" or bool, default="auto"
         Has no effect: the method follows from the data. What scikit-learn refuses is refused.
     tol : float, default=1e-4
-        The KKT violation to reach, and the duality gap as a share of the objective.
+        The KKT violation to reach, and the duality gap as a fraction of the objective.
     C : float, default=1.0
         The cost of each unit of loss.
     multi_class : {"ovr", "crammer_singer"}, default="ovr"
@@ -204,6 +194,12 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     ([[0.5]], True)
     """
 
+    _rules: ClassVar = SHARED_RULES | {
+        "penalty": one_of("l1", "l2"),
+        "loss": one_of("hinge", "squared_hinge"),
+        "multi_class": one_of("ovr", "crammer_singer"),
+    }
+
     def __init__(
         self,
         penalty: str = "l2",
@@ -237,21 +233,14 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory after an ℓ1 penalty."""
         check_is_fitted(self, msg="Estimator, %(name)s, must be fitted before sparsifying.")
-        as_arrays = get_config().get("sparse_interface") == "sparray"
-        self.coef_ = (sparse.csr_array if as_arrays else sparse.csr_matrix)(self.coef_)
+        self.coef_ = as_sparse(self.coef_)
         return self
 
     def densify(self) -> Self:
         """Store `coef_` as an array again."""
         check_is_fitted(self, msg="Estimator, %(name)s, must be fitted before densifying.")
-        if hasattr(self.coef_, "toarray"):
-            self.coef_ = self.coef_.toarray()
+        self.coef_ = as_dense(self.coef_)
         return self
-
-    def _check_parameters(self) -> None:
-        check_parameters(self, **CLASSIFIER_RULES)
-        if self.multi_class == "ovr":
-            self._require_supported(self.penalty)
 
     def _is_l1(self) -> bool:
         return bool(self.multi_class == "ovr" and self.penalty == "l1")
@@ -261,11 +250,10 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         # A class without weight is as if its rows had not been given.
         self.classes_, labels = inputs.numbered_classes(target[kept])
         if (count := len(self.classes_)) < 2:
+            among = " (among the rows of positive weight)" if len(kept) < len(target) else ""
             raise ValueError(
                 "This solver needs samples of at least 2 classes in the data, but the data "
-                f"contains only one class: {self.classes_.tolist()[0]!r}"
-                + " (among the rows of positive weight)"
-                * (len(kept) < len(target))
+                f"contains only one class: {self.classes_.tolist()[0]!r}{among}"
             )
         plain = float(self.C) * weights[kept]
         totals = np.bincount(labels, weights[kept]).astype(float)
@@ -308,8 +296,8 @@ class LinearSVR(RegressorMixin, LinearSVM):
     epsilon : float, default=0.0
         The half-width of the tube within which a residual costs nothing.
     tol : float, default=1e-4
-        The KKT violation to reach as a share of the mean of ``abs(y)``, and the duality gap as a
-        share of the objective.
+        The KKT violation to reach as a fraction of the mean of ``abs(y)``, and the duality gap as
+        a fraction of the objective.
     C : float, default=1.0
         The cost of each unit of loss.
     loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
@@ -334,6 +322,10 @@ class LinearSVR(RegressorMixin, LinearSVM):
     True
     """
 
+    _rules: ClassVar = SHARED_RULES | {
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
+    }
+
     def __init__(
         self,
         *,
@@ -355,10 +347,6 @@ class LinearSVR(RegressorMixin, LinearSVM):
     def predict(self, X: Any) -> Floats:
         """w·x + b for each row."""
         return self._outputs(X)
-
-    def _check_parameters(self) -> None:
-        check_parameters(self, **REGRESSOR_RULES)
-        self._require_supported("l2")
 
     def _losses(self, y: Any, weights: Floats, kept: Indices) -> Sequence[MarginLoss]:
         target = inputs.checked_target(self, y, len(weights), numeric=True)[kept]

@@ -107,9 +107,8 @@ class RepresenterModel(KernelModel[Result]):
         )
         if not is_same:
             self._edited = result = self._with_given_coefficients(result)
-        if "intercept_" in state and not np.array_equal(
-            self.intercept_, _shown(result, full.intercepts)
-        ):
+        intercepts = _shown(result, full.intercepts) if "intercept_" in state else None
+        if intercepts is not None and not np.array_equal(self.intercept_, intercepts):
             intercept = _finite(self.intercept_, "intercept_")
             if intercept.size not in (1, outputs := len(full.intercepts)):
                 raise ValueError(f"intercept_ has {intercept.size} values, not {outputs}.")

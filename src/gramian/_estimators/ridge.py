@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from gramian._estimators.kernel_axes import kernel_model_axes
 from gramian._estimators.kernel_model import ScoreMixin
 from gramian._estimators.representer_model import RepresenterModel
-from gramian._estimators.ridge_path import AlphaPath
+from gramian._estimators.ridge_path import fold_path, leave_one_out_path
 from gramian._estimators.tunable import PathData, Predictions, SearchSpace
 from gramian._expansion import Expansion
 from gramian._gram.centers import Pairwise
@@ -197,16 +197,8 @@ class KernelRidge(
         X, ridge, (drawn, seed) = data.points, self._problem(data), self._draw_centers(data.weights)
         points = gathered(X) if drawn is None else None
         start = self._warm_coefficients(warm_start, ridge, drawn)
-        found = train_ridge(
-            X,
-            self._or_function(kernel),
-            ridge,
-            settings,
-            drawn,
-            start,
-            solver=self.solver,
-            seed=seed,
-        )
+        function = self._or_function(kernel)
+        found = train_ridge(X, function, ridge, settings, drawn, start, self.solver, seed)
         coefficients, centers = found.coefficients, found.centers
         if centers is not None and is_precomputed(self):
             # As in scikit-learn, there is a coefficient for each column of K.
@@ -290,7 +282,8 @@ class KernelRidge(
             raise NoFastPath
         for self.alpha in values:
             check_parameters(self, **self._rules)
-        yield from AlphaPath(self, data, values)
+        path = leave_one_out_path if data.splits is None else fold_path
+        yield from path(self, data, values)
 
     def _check_leave_one_out(self, rows: int) -> None:
         if self._has_closed_form():

@@ -1,7 +1,7 @@
 """Exact best-subset regression."""
 
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from gramian._solvers.linear.subset import best_subset
 from gramian._types import Floats
 from gramian._validation import inputs
 from gramian._validation.parameters import NON_NEGATIVE, NONE, WHOLE, check_parameters, keep
-
-RULES = {"k": WHOLE | NONE, "lam": NON_NEGATIVE | NONE}
 
 
 class BestSubset(LinearRegressor):
@@ -55,6 +53,8 @@ class BestSubset(LinearRegressor):
     ([2.0, 0.0, -1.0], True)
     """
 
+    _rules: ClassVar = {"k": WHOLE | NONE, "lam": NON_NEGATIVE | NONE}
+
     def __init__(
         self,
         k: int | None = None,
@@ -67,7 +67,7 @@ class BestSubset(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of its row."""
-        check_parameters(self, **RULES)
+        check_parameters(self, **self._rules)
         if self.k is not None and self.lam is not None:
             raise ValueError(f"Give BestSubset k or lam, not both: k={self.k}, lam={self.lam}.")
         limits = Limits.from_now(-1, self.max_time)

@@ -89,13 +89,7 @@ def _set_fitted(
 
 
 RECORDS = (
-    estimator_record(
-        "gaussian_process_regressor",
-        GaussianProcessRegressor,
-        _fields,
-        _set_fitted,
-        **GaussianProcessRegressor._rules,
-    ),
+    estimator_record("gaussian_process_regressor", GaussianProcessRegressor, _fields, _set_fitted),
 )
 KERNELS = tuple(
     Record(f"sklearn.{name}", cls, lambda kernel: kernel.get_params(deep=False), cls)

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from gramian._estimators import lasso, linear_svm, subset
+from gramian._engine.layout import as_dense
+from gramian._estimators.lasso import Lasso
 from gramian._estimators.linear import require_feature_memory
+from gramian._estimators.linear_svm import LinearSVC, LinearSVR
+from gramian._estimators.subset import BestSubset
 from gramian._storage.parts import History, checked_array, estimator_record, require
 
 
 def _linear_fields(estimator: BaseEstimator) -> dict[str, Any]:
-    coef = estimator.coef_.toarray() if hasattr(estimator.coef_, "toarray") else estimator.coef_
+    coef = np.asarray(as_dense(estimator.coef_))
     support = np.flatnonzero(np.atleast_2d(coef).any(axis=0))
     return {
         "rows": estimator._rows,
@@ -130,22 +133,8 @@ def _set_fitted_linear(
 
 
 RECORDS = (
-    estimator_record(
-        "linear_svc",
-        linear_svm.LinearSVC,
-        _svm_fields,
-        _set_fitted_svm,
-        **linear_svm.CLASSIFIER_RULES,
-    ),
-    estimator_record(
-        "linear_svr",
-        linear_svm.LinearSVR,
-        _svm_fields,
-        _set_fitted_svm,
-        **linear_svm.REGRESSOR_RULES,
-    ),
-    estimator_record("lasso", lasso.Lasso, _lasso_fields, _set_fitted_lasso, **lasso.RULES),
-    estimator_record(
-        "best_subset", subset.BestSubset, _linear_fields, _set_fitted_subset, **subset.RULES
-    ),
+    estimator_record("linear_svc", LinearSVC, _svm_fields, _set_fitted_svm),
+    estimator_record("linear_svr", LinearSVR, _svm_fields, _set_fitted_svm),
+    estimator_record("lasso", Lasso, _lasso_fields, _set_fitted_lasso),
+    estimator_record("best_subset", BestSubset, _linear_fields, _set_fitted_subset),
 )

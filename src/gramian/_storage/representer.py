@@ -56,17 +56,13 @@ def _set_fitted_ridge(
     require(estimator.n_features_in_ == full.features, f"features must be {full.features}")
     require(len(full.intercepts) == 1 or not flat, "outputs must be targets")
     if centres is not None:
-        rows = checked_array(
-            centres, "centres", "i", (len(full.coefficients.T) if full.kernel else None,)
-        )
+        count = full.coefficients.shape[1] if full.kernel else None
+        rows = checked_array(centres, "centres", "i", (count,))
         limit = np.inf if full.kernel else full.features
         require(((rows >= 0) & (rows < limit)).all(), "centres must be rows")
     dtype = np.float32 if single else np.float64
-    estimator._set_fitted(
-        RepresenterResult.of(
-            full, weights=weights, centers=centres, flat=flat, dtype=dtype, history=history
-        )
-    )
+    fields = {"weights": weights, "centers": centres, "flat": flat, "dtype": dtype}
+    estimator._set_fitted(RepresenterResult.of(full, history=history, **fields))
 
 
 def _erm_fields(estimator: ERMModel) -> dict[str, Any]:
@@ -130,13 +126,8 @@ def _set_fitted_erm(
 
 RECORDS = (
     estimator_record("kernel_ridge", KernelRidge, _ridge_fields, _set_fitted_ridge),
-    *(
-        estimator_record(name, cls, _erm_fields, _set_fitted_erm)
-        for name, cls in {
-            "kernel_regressor": KernelRegressor,
-            "kernel_classifier": KernelClassifier,
-        }.items()
-    ),
+    estimator_record("kernel_regressor", KernelRegressor, _erm_fields, _set_fitted_erm),
+    estimator_record("kernel_classifier", KernelClassifier, _erm_fields, _set_fitted_erm),
 )
 #: `Smooth` has none, since it holds code.
 LOSSES = tuple(

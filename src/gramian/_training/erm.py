@@ -1,7 +1,7 @@
 """Trains any loss plus a penalty on ‖f‖, on validated arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,16 +17,12 @@ from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.certificate import side_by_side
 from gramian._solvers.erm.features import NystromFeatures
 from gramian._solvers.erm.newton import NewtonSystems, solve_newton
-from gramian._solvers.erm.nystrom import solve_nystrom_erm
-from gramian._solvers.erm.problem import EmpiricalRisk, ERMSolution, derivative_scale, solve_dual_qp
-from gramian._solvers.erm.regularizer import Regularizer, SolveAt, minimize
+from gramian._solvers.erm.nystrom import NystromSolver
+from gramian._solvers.erm.problem import EmpiricalRisk, ERMSolution, solve_dual_qp
+from gramian._solvers.erm.regularizer import Regularizer, minimize
+from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._solvers.ridge.basis import needs_primal
-from gramian._solvers.ridge.problem import (
-    OVERFLOW,
-    RidgeProblem,
-    require_finite,
-    single_threaded_blas,
-)
+from gramian._solvers.ridge.problem import OVERFLOW, RidgeProblem, require_finite
 from gramian._training.result import RepresenterResult
 from gramian._training.ridge import is_indefinite, scattered, train_ridge, with_progress
 from gramian._training.settings import Settings, TrainingData
@@ -38,6 +34,9 @@ from gramian.losses import Squared, _Loss, _PiecewiseQuadratic
 MAX_ROWS_TO_POLISH = 400
 # Its search over lam then ends within this fraction of the best objective.
 POLISH_TOL = 1e-11
+
+#: Given a risk, tol, limits, lam and an α to start from, minimizes risk + lam·‖f‖².
+Solver = Callable[[EmpiricalRisk, float, Limits, float, Floats], ERMSolution]
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class _ERMTrainer:
         """
         lams = np.full(len(self._risks), self._objective.lam)
         ridge = RidgeProblem(self._y, self._weights, lams, self._objective.fit_intercept)
-        unit = min(map(derivative_scale, self._risks)) / 2
+        unit = min(risk.derivative_scale for risk in self._risks) / 2
         tol = self._settings.tol * min(1, unit / ridge.scales.max())
         warm_start = self._warm_alpha if self._centers is None else self._warm_coefficients
         settings, is_cold = replace(self._settings, tol=tol), not self._warm_alpha.any()
@@ -147,22 +146,24 @@ class _ERMTrainer:
         pool, float64 = ThreadPool(settings.n_jobs), settings.precision == "double"
         count = 0 if centers is None else len(centers)
         source = center_source_of(self._kernel, self._X, count, pool, float64)
-        weights, span = None, None
+        for risk in self._risks:
+            risk.check_derivative()
         if centers is None and not needs_primal(source, self._weights, self._objective.lam):
             memory = Memory(settings.cache_size)
             gram = gathered_gram_of(self._kernel, self._X, kept, pool, memory, float64)
             solutions = self._exactly(gram)
+            coefficients, weights = np.column_stack([own.alpha for own in solutions]), None
         else:
-            drawn = kept if centers is None else centers
-            span = NystromFeatures(source, drawn, kept, self._limits.deadline)
-            solutions = self._each_output(partial(self._on_centers, span), span.diagonal)
-        coefficients = alpha = np.column_stack([own.alpha for own in solutions])
-        if span:
-            functions = [span.function(own) for own in solutions]
-            coefficients = np.hstack([own.coefficients for own in functions])
-            if primal := [own.weights for own in functions if own.weights is not None]:
-                weights = np.hstack(primal)
-            centers = None if centers is None else span.centers
+            drawn, starts = kept if centers is None else centers, self._warm_coefficients
+            features = NystromFeatures(source, drawn, kept, self._limits.deadline)
+            solvers = [
+                NystromSolver(features, None if starts is None else starts[:, output])
+                for output in range(len(self._risks))
+            ]
+            solutions = self._each_output(solvers, lambda: source.diagonal(math.inf)[kept])
+            chosen, coefficients, weights = features.model(solutions)
+            centers = None if centers is None else chosen
+        alpha = np.column_stack([own.alpha for own in solutions])
         history = side_by_side([own.history for own in solutions])
         stop = max(own.stop for own in solutions)
         if any(own.indefinite for own in solutions):
@@ -181,7 +182,7 @@ class _ERMTrainer:
         )
 
     def _exactly(self, gram: Gram) -> list[ERMSolution]:
-        objective, tol = self._objective, self._settings.tol
+        objective, outputs = self._objective, len(self._risks)
         # The solvers square kernel values.
         if not np.abs(gram.diagonal()).max() < math.sqrt(np.finfo(float).max):
             raise ValueError(OVERFLOW)
@@ -191,50 +192,31 @@ class _ERMTrainer:
                 "a Mercer kernel, or lam."
             )
         if isinstance(objective.loss, _PiecewiseQuadratic):
-
-            def dual_qp(output: int, limits: Limits) -> SolveAt:
-                risk = self._risks[output]
-                return lambda lam, alpha: solve_dual_qp(gram, risk, lam, tol, limits, alpha)
-
-            found = self._each_output(dual_qp, gram.diagonal)
+            found = self._each_output([partial(solve_dual_qp, gram)] * outputs, gram.diagonal)
             return [replace(own, indefinite=indefinite or own.indefinite) for own in found]
         systems = NewtonSystems(gram, indefinite, cache_bytes(self._settings.cache_size))
-        if objective.regularizer is None:
-            # All outputs advance together, and share the products with K.
-            limits, alpha = (
-                with_progress(self._limits, self._settings),
-                self._warm_alpha[self._kept],
-            )
-            return solve_newton(systems, self._risks, objective.lam, tol, limits, alpha.T)
 
-        def newton(output: int, limits: Limits) -> SolveAt:
-            risks = [self._risks[output]]
-            return lambda lam, alpha: solve_newton(systems, risks, lam, tol, limits, alpha[None])[0]
+        def newton(
+            risk: EmpiricalRisk, tol: float, limits: Limits, lam: float, alpha: Floats
+        ) -> ERMSolution:
+            return solve_newton(systems, [risk], lam, tol, limits, alpha[None])[0]
 
-        return self._each_output(newton, gram.diagonal)
-
-    def _on_centers(self, span: NystromFeatures, output: int, limits: Limits) -> SolveAt:
-        """Each solve starts from the β of the last."""
-        risk, tol, beta = self._risks[output], self._settings.tol, None
-        if self._warm_coefficients is not None:
-            beta = span.coordinates(self._warm_coefficients[:, output])
-
-        def solve(lam: float, alpha: Floats) -> ERMSolution:
-            nonlocal beta
-            solution = solve_nystrom_erm(span, risk, lam, tol, limits, alpha, beta)
-            beta = solution.coordinates
-            return solution
-
-        return solve
+        if objective.regularizer is not None:
+            return self._each_output([newton] * outputs, gram.diagonal)
+        # All outputs advance together, and share the products with K.
+        limits, tol = with_progress(self._limits, self._settings), self._settings.tol
+        alpha = self._warm_alpha[self._kept].T
+        return solve_newton(systems, self._risks, objective.lam, tol, limits, alpha)
 
     def _each_output(
-        self, solver: Callable[[int, Limits], SolveAt], diagonal: Callable[[], Floats]
+        self, solvers: Sequence[Solver], diagonal: Callable[[], Floats]
     ) -> list[ERMSolution]:
         """The outputs in turn, each with an equal part of the time that is left."""
-        solutions, count = [], len(self._risks)
-        for output, risk in enumerate(self._risks):
+        solutions, count = [], len(solvers)
+        for output, (risk, solver) in enumerate(zip(self._risks, solvers, strict=True)):
             limits = with_progress(self._limits, self._settings, output, count)
-            solve = solver(output, limits := limits.with_time_share(1 / (count - output)))
+            limits = limits.with_time_share(1 / (count - output))
+            solve = partial(solver, risk, self._settings.tol, limits)
             if (regularizer := self._objective.regularizer) is None:
                 solutions.append(solve(self._objective.lam, self._warm_alpha[self._kept, output]))
             else:

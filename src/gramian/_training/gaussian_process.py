@@ -17,7 +17,7 @@ from gramian._solvers.gp.learn import MAX_EXACT_ROWS, Learner, covariance_of, re
 from gramian._solvers.gp.likelihood import (
     Covariance,
     FormulaCovariance,
-    Likelihood,
+    MarginalLikelihood,
     Maximum,
     Pullback,
     log_density,
@@ -42,21 +42,21 @@ MAX_FACTORED_ROWS = 10_000
 # Without a factor, the search starts on a sample of the rows, and goes on in so many batches.
 SAMPLE_ROWS, BATCHES = 1000, 32
 # Of `max_time`. The rest is for the mean.
-SEARCH_SHARE = 0.6
+SEARCH_FRACTION = 0.6
 # A restart of one of our kernels is within this factor of the first start.
 RESTART_FACTOR = 20
 # The search for one of scikit-learn's kernels starts with its steps, and has a tighter tolerance.
 FTOL = 1e-9
 # These parameters of scikit-learn's kernels may scale them, which is tested on so many rows.
 VARIANCES, SCALE_ROWS = ("constant_value", "noise_level"), 20
-# The matrix counts as scaled if `alpha`, which stays, has under this share of YᵀA⁻¹Y.
-MAX_FIXED_SHARE = 0.01
+# The matrix counts as scaled if `alpha`, which stays, has under this fraction of YᵀA⁻¹Y.
+MAX_FIXED_FRACTION = 0.01
 
 Optimizer = Callable[..., tuple[Floats, float]]
 
 
 @dataclass(frozen=True)
-class Search:
+class HyperparameterSearch:
     #: A function as scikit-learn's `optimizer` is, or None for L-BFGS-B.
     optimizer: Optimizer | None
     restarts: int
@@ -96,10 +96,14 @@ class GaussianProcessResult(FitResult):
             **fields,
         )
 
-    def likelihood(self, pool: ThreadPool) -> Likelihood:
+    def likelihood(self, pool: ThreadPool) -> MarginalLikelihood:
         """As a function of θ, for which `theta` stands at the fit."""
-        posterior, covariance = self.posterior, self._covariance()
-        exact = Likelihood(covariance, posterior.X, self.targets, posterior.noise, pool)
+        posterior = self.posterior
+        if isinstance(self.kernel, Kernel):
+            covariance: Covariance = covariance_of(self.kernel, posterior.X.shape[1], self.white)
+        else:
+            covariance = _sklearn_covariance(self.kernel, posterior.X)
+        exact = MarginalLikelihood(covariance, posterior.X, self.targets, posterior.noise, pool)
         return exact if self.has_exact_likelihood else _in_batches(exact, posterior.prior)
 
     @property
@@ -111,11 +115,6 @@ class GaussianProcessResult(FitResult):
     @property
     def has_exact_likelihood(self) -> bool:
         return self.posterior.is_factored or len(self.targets) <= MAX_EXACT_ROWS
-
-    def _covariance(self) -> Covariance:
-        if isinstance(self.kernel, Kernel):
-            return covariance_of(self.kernel, self.posterior.X.shape[1], self.white)
-        return _their_covariance(self.kernel, self.posterior.X)
 
     def _obstacle(self) -> str:
         return (
@@ -145,14 +144,12 @@ def train_gaussian_process(
     y: Floats,
     noise: Floats,
     normalize: bool,
-    search: Search | None,
+    search: HyperparameterSearch | None,
     solver: str,
     settings: Settings,
 ) -> GaussianProcessResult:
-    limits, pool = (
-        Limits.from_now(settings.max_iter, settings.max_time),
-        ThreadPool(settings.n_jobs),
-    )
+    limits = Limits.from_now(settings.max_iter, settings.max_time)
+    pool = ThreadPool(settings.n_jobs)
     Y, factored = y.reshape(len(y), -1), is_factored(len(y), solver, settings.cache_size)
     if factored:
         require_factor_memory(len(Y))
@@ -160,7 +157,7 @@ def train_gaussian_process(
     Y, white, stop, best = (Y - shifts) / scales, 0.0, None, None
     is_exact, float64 = factored or len(Y) <= MAX_EXACT_ROWS, settings.precision == "double"
     if search and (isinstance(kernel, Kernel) or kernel.n_dims):
-        deadline = limits.with_time_share(SEARCH_SHARE).deadline
+        deadline = limits.with_time_share(SEARCH_FRACTION).deadline
         space = _Hyperparameters(kernel, X, Y, noise, pool, deadline)
         best = space.maximum(search, is_exact)
         (kernel, white), stop = space.kernel_at(best.theta), best.stop
@@ -199,10 +196,10 @@ def train_gaussian_process(
     )
     if factored:
         lower = posterior.factor(pool)
-        return replace(
-            result, log_likelihood=log_density(lower.diagonal(), lapack.solved(lower, Y))
-        )
-    return replace(result, log_likelihood=result.likelihood(pool)(result.theta, False)[0])
+        value = log_density(lower.diagonal(), lapack.solved(lower, Y))
+    else:
+        value, _ = result.likelihood(pool)(result.theta, with_gradient=False)
+    return replace(result, log_likelihood=value)
 
 
 class _Hyperparameters:
@@ -213,8 +210,8 @@ class _Hyperparameters:
     ) -> None:
         self._kernel, self._deadline, self._samples = kernel, deadline, np.random.default_rng(0)
         self._learner = learner = Learner.of(kernel, X) if isinstance(kernel, Kernel) else None
-        covariance = learner.covariance if learner else _their_covariance(kernel, X)
-        self._whole = Likelihood(covariance, X, Y, noise, pool)
+        covariance = learner.covariance if learner else _sklearn_covariance(kernel, X)
+        self._whole = MarginalLikelihood(covariance, X, Y, noise, pool)
         if learner:
             self._start, self._bounds = learner.start(self._whole, self._samples, deadline)
         else:
@@ -226,10 +223,10 @@ class _Hyperparameters:
             return self._kernel.clone_with_theta(theta), 0.0
         return learner.written_to(self._kernel, theta, keeps_amplitude=True), learner.noise(theta)
 
-    def maximum(self, search: Search, is_exact: bool) -> Maximum:
+    def maximum(self, search: HyperparameterSearch, is_exact: bool) -> Maximum:
         """Unless it `is_exact`, the starts are compared on a sample, and the best is refined."""
 
-        def maximized(likelihood: Likelihood, start: Floats) -> Maximum:
+        def maximized(likelihood: MarginalLikelihood, start: Floats) -> Maximum:
             if search.optimizer:
                 return _by_optimizer(search.optimizer, likelihood, start, self._bounds)
             if self._learner or not is_exact:
@@ -260,12 +257,12 @@ class _Hyperparameters:
         before, after = (self._prior(own)(rows) for own in (theta, theta + is_variance))
         total = float(np.vdot(Y, coefficients))
         fixed = float((self._whole.noise @ np.square(coefficients)).sum())
-        if not (np.allclose(after, math.e * before, atol=0) and fixed < MAX_FIXED_SHARE * total):
+        if not (np.allclose(after, math.e * before, atol=0) and fixed < MAX_FIXED_FRACTION * total):
             return theta, 1.0
         scale = total / Y.size
         return np.clip(theta + is_variance * math.log(scale), *self._bounds.T), scale
 
-    def _restarts(self, search: Search) -> list[Floats]:
+    def _restarts(self, search: HyperparameterSearch) -> list[Floats]:
         ranges = self._bounds
         if self._learner:
             near = self._start[:, None] + np.array([-1, 1]) * math.log(RESTART_FACTOR)
@@ -275,9 +272,8 @@ class _Hyperparameters:
                 "Multiple optimizer restarts (n_restarts_optimizer>0) requires that all bounds are "
                 "finite."
             )
-        return list(
-            search.random.uniform(ranges[:, 0], ranges[:, 1], (search.restarts, len(ranges)))
-        )
+        low, high = ranges.T
+        return list(search.random.uniform(low, high, size=(search.restarts, len(ranges))))
 
     def _prior(self, theta: Floats) -> Prior:
         kernel, white = self.kernel_at(theta)
@@ -285,7 +281,7 @@ class _Hyperparameters:
 
 
 def _by_optimizer(
-    optimizer: Optimizer, likelihood: Likelihood, start: Floats, bounds: Floats
+    optimizer: Optimizer, likelihood: MarginalLikelihood, start: Floats, bounds: Floats
 ) -> Maximum:
     def objective(theta: Floats, eval_gradient: bool = True) -> Any:
         value, slopes = likelihood(np.asarray(theta, float), eval_gradient)
@@ -295,13 +291,13 @@ def _by_optimizer(
     return Maximum(np.asarray(theta, float), -least, Stop.CONVERGED)
 
 
-def _in_batches(likelihood: Likelihood, prior: Prior) -> Likelihood:
+def _in_batches(likelihood: MarginalLikelihood, prior: Prior) -> MarginalLikelihood:
     gram = prior.gram(likelihood.X, likelihood.pool)
     return likelihood.in_batches(gram, BATCHES, np.random.default_rng(0))
 
 
 @dataclass(frozen=True)
-class _OwnMethods:
+class _SklearnCovariance:
     """The `Covariance` of a kernel in scikit-learn's manner, which gives an n × n × p gradient."""
 
     kernel: Any
@@ -316,9 +312,9 @@ class _OwnMethods:
         return np.array(kernel(X), float, order="C"), pullback
 
 
-def _their_covariance(kernel: Any, X: Any) -> Covariance:
+def _sklearn_covariance(kernel: Any, X: Any) -> Covariance:
     if (found := _translated(kernel, X)) is None:
-        return _OwnMethods(kernel)
+        return _SklearnCovariance(kernel)
     # Each entry of theta is free, even one that is now the logarithm of zero.
     values = [own + (at in found.free) * (own == 0) for at, own in enumerate(found.values)]
     return replace(found, values=values)

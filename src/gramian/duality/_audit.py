@@ -1,5 +1,6 @@
-"""What checking one of a model's problems finds, and what checking all of them adds up to."""
+"""What all audits share: their findings, their checks of the data, and products with K."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,18 +9,28 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator
 
+from gramian._engine.arrays import evaluate
+from gramian._engine.layout import as_dense
+from gramian._runtime.thread_pool import ThreadPool
 from gramian._types import Floats, Indices, Matrix
+from gramian._validation import inputs
+from gramian.kernels import Kernel
 
 EPSILON = float(np.finfo(float).eps)
-# Two float64 computations of one sum differ by under this share of its terms' total size.
+# Two float64 computations of one sum differ by under this fraction of its terms' total size.
 ROUNDING = 1e-12
-# A coefficient or a sum that is within this share of its bound is on it.
+# A coefficient or a sum that is within this fraction of its bound is on it.
 NEARLY = 1e-9
-# Rounding excuses a violation that exceeds its limit by up to this share. Past that, nothing shows
-# that the limit is met.
+# Rounding excuses a violation that exceeds its limit by up to this fraction. Past that, nothing
+# shows that the limit is met.
 EXCUSED = 0.1
-# Where the gap decides, one that exceeds `tol` by this share of the objective proves no optimum.
+# Where the gap decides, one that exceeds `tol` by this fraction of the objective proves nothing.
 LARGE_GAP = 5e-3
+# K is computed in squares of this side, which stay in the processor's cache.
+SIDE = 384
+
+#: Gives K[rows, columns] for the training rows.
+BlockOf = Callable[[Indices, Indices], Floats]
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,70 @@ class Audit:
                     "data."
                 )
                 return
+
+
+class Products:
+    """Products with K in plain float64 NumPy, which owe nothing to the native tiles."""
+
+    def __init__(
+        self, block: BlockOf, count: int, n_jobs: int | None, diagonal_side: int = 32
+    ) -> None:
+        """The diagonal is read from squares of `diagonal_side`."""
+        self._diagonal_side = diagonal_side
+        self.block, self._count, self._pool = block, count, ThreadPool(n_jobs)
+        #: The largest Σ|k·coefficient| so far, which sets the scale of the rounding.
+        self.magnitude = 0.0
+
+    @classmethod
+    def of(cls, kernel: Kernel | None, points: Any, n_jobs: int | None) -> "Products":
+        """Without a kernel, `points` is the matrix itself."""
+        program = None if kernel is None else kernel._bind(points, points)
+
+        def block(rows: Indices, columns: Indices) -> Floats:
+            if program is None:
+                return dense(points[rows[:, None], columns])
+            return evaluate(program, rows, columns)
+
+        return cls(block, points.shape[0], n_jobs)
+
+    def __call__(
+        self, columns: Indices, coefficients: Floats, rows: Indices | None = None
+    ) -> Floats:
+        """coefficients @ K[columns, rows]: one row for each row of coefficients."""
+        wanted = np.arange(self._count) if rows is None else rows
+        used = coefficients.any(axis=0)
+        columns, coefficients = columns[used], coefficients[:, used]
+        sums, sizes = np.zeros((len(coefficients), len(wanted))), np.zeros(len(wanted))
+
+        def add(own: Indices) -> None:
+            for some in runs(np.arange(len(columns))):
+                with np.errstate(all="ignore"):
+                    block = self.block(wanted[own], columns[some])
+                    sums[:, own] += coefficients[:, some] @ block.T
+                    sizes[own] += np.abs(block) @ np.abs(coefficients[:, some]).max(axis=0)
+
+        self._pool.map(add, runs(np.arange(len(wanted))))
+        self.magnitude = max(self.magnitude, sizes.max(initial=0))
+        return sums
+
+    def diagonal(self, rows: Indices) -> Floats:
+        squares = (self.block(own, own) for own in runs(rows, self._diagonal_side))
+        return np.concatenate([np.empty(0), *(square.diagonal().copy() for square in squares)])
+
+
+def runs(rows: Indices, length: int = SIDE) -> list[Indices]:
+    return [rows[start : start + length] for start in range(0, len(rows), length)]
+
+
+def dense(X: Matrix) -> Floats:
+    return np.asarray(as_dense(X), float)
+
+
+def checked_columns(model: BaseEstimator, y: Any, rows: int, outputs: int) -> Floats:
+    targets = inputs.checked_targets(model, y, rows).reshape(rows, -1).astype(float)
+    if targets.shape[1] != outputs:
+        raise ValueError(f"y has {targets.shape[1]} column(s), but the model has {outputs}.")
+    return targets
 
 
 def require_rows(points: Any, rows: int) -> None:

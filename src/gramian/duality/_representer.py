@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gramian._estimators.representer import ERMModel, KernelClassifier
-from gramian._solvers.erm.problem import EmpiricalRisk, derivative_scale, loss_scale
+from gramian._solvers.erm.problem import EmpiricalRisk
 from gramian._solvers.erm.regularizer import Regularizer
 from gramian._solvers.ridge.problem import RidgeProblem
 from gramian._training.erm import Objective
@@ -19,13 +19,13 @@ from gramian.duality._audit import (
     ROUNDING,
     Audit,
     Objectives,
+    Products,
     class_numbers,
     require_rows,
 )
-from gramian.duality._box import Box
-from gramian.duality._products import Products
 from gramian.duality._ridge import has_large_gap, nystrom_objectives
 from gramian.duality._span import AuditedFunctions, Span
+from gramian.duality._svm import Box
 from gramian.losses import _Differentiable, _Loss, _PiecewiseQuadratic
 
 
@@ -69,7 +69,12 @@ def audit_representer(model: ERMModel, X: Any, y: Any, sample_weight: Any) -> Au
     audit.slack = _slack(objective.loss, targets, values).T
     if objective.is_ridge and f.span is not None:
         ridge = RidgeProblem(targets.T, weights, fit.lams, objective.fit_intercept)
-        _audit_as_ridge(audit, model, ridge, f, risks)
+        # Ridge's violation on centers is in the target's units. Here its unit is √loss_scale.
+        unit = math.sqrt(min(risk.loss_scale for risk in risks))
+        tol, gap = model.tol * unit / ridge.scales.min(), model.history_[-1].gap
+        for found in nystrom_objectives(ridge, f, tol, gap):
+            audit.problems.append(replace(found, violation=found.violation / unit))
+        audit.is_unproved = has_large_gap(audit, ridge, model.tol)
         return audit
 
     feasible = _feasible(objective, targets, alpha, np.outer(0.5 / fit.lams, weights))
@@ -82,16 +87,15 @@ def audit_representer(model: ERMModel, X: Any, y: Any, sample_weight: Any) -> Au
         dual_norms = np.square(projection).sum(axis=1) + missing
     statuses = []
     for at, (lam, risk) in enumerate(zip(fit.lams, risks, strict=True)):
-        parts = alpha[at, kept], values[at, kept], f.intercepts[at]
-        output = _AuditedOutput(
-            lam, *parts, (f.squared_norms[at], dual_norms[at]), f.rounding_floor
-        )
+        norms = f.squared_norms[at], dual_norms[at]
+        full = _AuditedOutput(lam, alpha[at], values[at], f.intercepts[at], norms, f.rounding_floor)
+        output = replace(full, alpha=alpha[at, kept], values=values[at, kept])
         found = _objectives(risk, output, feasible[at, kept], model.tol)
         if math.isfinite(lam):
             found = replace(found, rounding_floor=found.rounding_floor + lam * f.norm_rounding[at])
         if f.span is not None and math.isfinite(lam):
             distance = float(np.linalg.norm(f.coordinates[at] - projection[at]))
-            size = max(abs(found.primal), loss_scale(risk) if found.dual is None else 0)
+            size = max(abs(found.primal), risk.loss_scale if found.dual is None else 0)
             large_gap = (model.tol + LARGE_GAP) * size
             found = _on_centers(found, risk, lam, f.span, distance, large_gap, model.tol)
             audit.is_unproved |= lam * missing[at] > large_gap
@@ -100,28 +104,10 @@ def audit_representer(model: ERMModel, X: Any, y: Any, sample_weight: Any) -> Au
         is_feasible = found.feasible and not alpha[at, ~kept].any()
         audit.problems.append(replace(found, feasible=is_feasible))
         if isinstance(objective.loss, _PiecewiseQuadratic):
-            box = _box(
-                risk, targets[at], weights, replace(output, alpha=alpha[at], values=values[at])
-            )
+            box = _box(risk, targets[at], weights, full)
             statuses.append(box.status(model.tol * risk.scale + 2 * f.rounding_floor))
     audit.status = np.array(statuses).T if statuses else None
     return audit
-
-
-def _audit_as_ridge(
-    audit: Audit,
-    model: ERMModel,
-    ridge: RidgeProblem,
-    f: AuditedFunctions,
-    risks: list[EmpiricalRisk],
-) -> None:
-    """Ridge's violation on centers is in the target's units. Here its unit is √`loss_scale`."""
-    unit = math.sqrt(min(map(loss_scale, risks)))
-    found = nystrom_objectives(
-        ridge, f, model.tol * unit / ridge.scales.min(), model.history_[-1].gap
-    )
-    audit.problems = [replace(own, violation=own.violation / unit) for own in found]
-    audit.is_unproved = has_large_gap(audit, ridge, model.tol)
 
 
 def _feasible(objective: Objective, y: Floats, alpha: Floats, cost: Floats) -> Floats:
@@ -141,25 +127,18 @@ def _feasible(objective: Objective, y: Floats, alpha: Floats, cost: Floats) -> F
 def _objectives(risk: EmpiricalRisk, f: _AuditedOutput, feasible: Floats, tol: float) -> Objectives:
     if math.isinf(f.lam):
         # A regularizer chose f = 0, which is the solution for no finite lam.
-        return Objectives(
-            risk(f.values),
-            None,
-            0,
-            0,
-            feasible=not f.alpha.any(),
-            rounding_floor=f.rounding_floor**2,
-        )
+        return Objectives(risk(f.values), None, 0, 0, 0, not f.alpha.any(), f.rounding_floor**2)
     if isinstance(risk.loss, _Differentiable):
         return _smooth(risk, risk.loss, f, feasible, tol)
     box, scale = _box(risk, risk.y, risk.weights, f), 2 * f.lam
     found = box.objectives(tol * risk.scale, f.rounding_floor, norms=f.squared_norms)
     assert found.dual is not None
-    primal, dual, rounding_floor = (
-        scale * value for value in (found.primal, found.dual, found.rounding_floor)
-    )
-    violation, rounding_floor = found.violation / risk.scale, rounding_floor + f.rounding_floor**2
     return replace(
-        found, primal=primal, dual=max(0, dual), violation=violation, rounding_floor=rounding_floor
+        found,
+        primal=scale * found.primal,
+        dual=max(0, scale * found.dual),
+        violation=found.violation / risk.scale,
+        rounding_floor=scale * found.rounding_floor + f.rounding_floor**2,
     )
 
 
@@ -167,11 +146,7 @@ def _smooth(
     risk: EmpiricalRisk, loss: _Differentiable, f: _AuditedOutput, feasible: Floats, tol: float
 ) -> Objectives:
     """Stationarity: α = −C·∂ℓ/∂f. The dual is Σ w·(−ℓ*(−α/C)) − lam·αᵀKα."""
-    cost, u, unit = (
-        risk.cost(f.lam),
-        loss._neg_derivative(risk.y, f.values),
-        derivative_scale(risk),
-    )
+    cost, u, unit = risk.cost(f.lam), loss._neg_derivative(risk.y, f.values), risk.derivative_scale
     violation = float(np.abs(u - f.alpha / cost).max()) / unit
     error = f.rounding_floor * np.abs(loss._curvature(risk.y, f.values)).max() / unit
     primal, dual = risk(f.values) + f.lam * f.squared_norms[0], None
@@ -179,12 +154,9 @@ def _smooth(
     if (conjugates := loss._neg_conjugate(risk.y - risk.offset, projected)) is not None:
         dual = max(0.0, float(risk.weights @ conjugates) - f.lam * f.squared_norms[1])
     sums_to_zero = not risk.fit_intercept or abs(f.alpha.sum()) <= NEARLY * np.abs(f.alpha).sum()
-    rounding_floor = f.rounding_floor * float(
-        risk.weights @ np.abs(u) + f.rounding_floor + f.lam * np.abs(f.alpha).sum()
-    )
-    return Objectives(
-        primal, dual, violation, violation / tol, error / tol, sums_to_zero, rounding_floor
-    )
+    slope = float(risk.weights @ np.abs(u) + f.rounding_floor + f.lam * np.abs(f.alpha).sum())
+    ratios = violation / tol, error / tol
+    return Objectives(primal, dual, violation, *ratios, sums_to_zero, f.rounding_floor * slope)
 
 
 def _on_centers(
@@ -201,17 +173,13 @@ def _on_centers(
     If float64 resolves only a part of the span, the fit may have used another part, worth up to
     `gap`.
     """
-    scale = math.sqrt(lam / loss_scale(risk))
+    scale = math.sqrt(lam / risk.loss_scale)
     limit = tol / scale + (0 if span.is_resolved else math.sqrt(gap / lam))
-    ratio, ratio_error = (
-        max(found.ratio, distance / limit),
-        found.ratio_error + span.rounding_floor() / limit,
-    )
     return replace(
         found,
         violation=max(found.violation, scale * distance),
-        ratio=ratio,
-        ratio_error=ratio_error,
+        ratio=max(found.ratio, distance / limit),
+        ratio_error=found.ratio_error + span.rounding_floor() / limit,
     )
 
 
@@ -220,7 +188,7 @@ def _regularized(
 ) -> Objectives:
     """A norm that sits at a jump of the regularizer is taken on the side that the fit took it."""
     norm = np.sqrt(max(f.squared_norms[0], 0))
-    penalty, nearby = (float(regularizer(norm * share)) for share in (1, 1 - 1e-4))
+    penalty, nearby = (float(regularizer(norm * factor)) for factor in (1, 1 - 1e-4))
     penalty = penalty if penalty - nearby <= 1e-2 * abs(nearby) else nearby
     rounding_floor = found.rounding_floor + (0 if math.isinf(penalty) else abs(penalty - nearby))
     return replace(found, primal=risk(f.values) + penalty, dual=None, rounding_floor=rounding_floor)
@@ -231,14 +199,10 @@ def _box(risk: EmpiricalRisk, y: Floats, weights: Floats, f: _AuditedOutput) -> 
     conjugate, cost = risk.loss._conjugate(y), weights / (2 * f.lam)
     # A row of zero weight has α = 0, but still lies on one side of the margin.
     cost = np.maximum(cost, 1e-300)
-    bounds, total = (
-        (cost * conjugate.lower, cost * conjugate.upper),
-        0.0 if risk.fit_intercept else None,
-    )
+    bounds, ridge = (cost * conjugate.lower, cost * conjugate.upper), conjugate.ridge / cost
     y, values, intercept = y - risk.offset, f.values - risk.offset, f.intercept - risk.offset
-    return Box(
-        y, f.alpha, values, intercept, *bounds, total, conjugate.epsilon, conjugate.ridge / cost
-    )
+    total = 0.0 if risk.fit_intercept else None
+    return Box(y, f.alpha, values, intercept, *bounds, total, conjugate.epsilon, ridge)
 
 
 def _slack(loss: _Loss, y: Floats, values: Floats) -> Floats:

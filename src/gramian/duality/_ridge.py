@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from gramian._estimators.gaussian_process import GaussianProcessRegressor
 from gramian._estimators.ridge import KernelRidge
@@ -19,11 +20,12 @@ from gramian.duality._audit import (
     ROUNDING,
     Audit,
     Objectives,
+    Products,
+    checked_columns,
     differing_rows,
     require_rows,
 )
-from gramian.duality._products import Products
-from gramian.duality._span import AuditedFunctions, nearest_rows
+from gramian.duality._span import AuditedFunctions
 
 
 def audit_ridge(model: KernelRidge, X: Any, y: Any, sample_weight: Any) -> Audit:
@@ -32,32 +34,17 @@ def audit_ridge(model: KernelRidge, X: Any, y: Any, sample_weight: Any) -> Audit
     count, is_nystrom = points.shape[0], model.n_centers is not None
     if is_precomputed(model) or not is_nystrom:
         require_rows(points, full.coefficients.shape[1])
-    targets = inputs.checked_targets(model, y, count).reshape(count, -1).astype(float)
-    if targets.shape[1] != (outputs := len(full.intercepts)):
-        raise ValueError(f"y has {targets.shape[1]} column(s), but the model has {outputs}.")
+    targets = checked_columns(model, y, count, len(full.intercepts))
     weights = inputs.checked_weights(sample_weight, count)
     ridge = model._problem(TrainingData(points, targets, weights))
 
     products = Products.of(full.kernel, points, model.n_jobs)
     if model._fit_function is not None:
-        products = Products(
-            lambda rows, columns: model._pairwise(points[rows], points[columns]),
-            count,
-            n_jobs=1,
-            diagonal_side=1,
-        )
+        products = Products(lambda i, j: model._pairwise(points[i], points[j]), count, 1, 1)
     rows, spanning = _centers(model, points) if is_nystrom else (np.arange(count), None)
     f = AuditedFunctions.of(model, audit, points, products, rows, spanning)
-    errors = targets.T - f.fitted - f.intercepts[:, None]
-    if f.span is None:
-        audit.problems = [_exact(ridge, f, errors[at], at, model.tol) for at in range(outputs)]
-    else:
-        audit.problems = nystrom_objectives(ridge, f, model.tol, model.history_[-1].gap)
-    audit.is_unproved = model.history_[-1].dual is not None and has_large_gap(
-        audit, ridge, model.tol
-    )
     audit.alpha = None if is_nystrom else f.coefficients.T.copy()
-    audit.slack = np.abs(errors.T)
+    audit.slack = _audit_targets(audit, model, ridge, f)
     return audit
 
 
@@ -70,28 +57,33 @@ def audit_gaussian_process(
     audit, result = Audit(), model._result
     points = model._checked_points(X, result.kernel, fitting=False)
     require_rows(points, count := len(result.targets))
-    targets = inputs.checked_targets(model, y, count).reshape(count, -1)
-    if targets.shape[1] != (outputs := len(result.scales)):
-        raise ValueError(f"y has {targets.shape[1]} column(s), but the model has {outputs}.")
+    targets = checked_columns(model, y, count, len(result.scales))
     posterior, rows = result.posterior, np.arange(count)
     if points.ndim == 2 and points.dtype == float:
         audit.match_centers("X_train_", (model.X_train_, posterior.X), points, rows)
     if kernel := posterior.prior.kernel:
         products = Products.of(kernel, points, model.n_jobs)
     else:
-        products = Products(lambda *own: posterior.prior(*(points[at] for at in own)), count, 1)
+        products = Products(lambda i, j: posterior.prior(points[i], points[j]), count, 1)
     ridge = posterior.problem((targets - result.shifts) / result.scales)
     coefficients = audit.trusted(model, "alpha_", result.coefficients).T
-    fitted, noise = products(rows, coefficients), ROUNDING * products.magnitude
-    norms = (coefficients * fitted).sum(axis=1), noise, noise * np.abs(coefficients).sum(axis=1)
-    f = AuditedFunctions(coefficients, np.zeros(outputs), fitted, *norms, None, np.empty(0))
-    errors = ridge.targets.T - fitted
-    audit.problems = [_exact(ridge, f, errors[at], at, model.tol) for at in range(outputs)]
-    audit.is_unproved = result.history[-1].dual is not None and has_large_gap(
-        audit, ridge, model.tol
-    )
-    audit.alpha, audit.slack = coefficients.T.copy(), np.abs(errors.T) * result.scales
+    f = AuditedFunctions.of_coefficients(coefficients, np.zeros(len(coefficients)), products, rows)
+    audit.alpha = coefficients.T.copy()
+    audit.slack = _audit_targets(audit, model, ridge, f) * result.scales
     return audit
+
+
+def _audit_targets(
+    audit: Audit, model: BaseEstimator, ridge: RidgeProblem, f: AuditedFunctions
+) -> Floats:
+    """Returns the size of each error."""
+    errors, claim = ridge.targets.T - f.fitted - f.intercepts[:, None], model.history_[-1]
+    if f.span is None:
+        audit.problems = [_exact(ridge, f, own, at, model.tol) for at, own in enumerate(errors)]
+    else:
+        audit.problems = nystrom_objectives(ridge, f, model.tol, claim.gap)
+    audit.is_unproved = claim.dual is not None and has_large_gap(audit, ridge, model.tol)
+    return np.asarray(np.abs(errors.T))
 
 
 def has_large_gap(audit: Audit, ridge: RidgeProblem, tol: float) -> bool:
@@ -111,27 +103,26 @@ def _centers(model: KernelRidge, points: Any) -> tuple[Indices, Indices]:
         return np.arange(points.shape[0]), used if known is None else known
     if known is not None and not len(differing_rows(full.centers[used], points[known[used]])):
         return known, known
-    rows = nearest_rows(full.centers, points)
+    rows = _nearest_rows(full.centers, points)
     return rows, rows[used] if len(used) else rows
+
+
+def _nearest_rows(centers: Any, points: Any) -> Indices:
+    """For each center, a row of the data that equals it, if there is one."""
+    direction = np.random.default_rng(0).normal(size=max(centers.shape[1], points.shape[1]))
+    wanted, keys = (side @ direction[: side.shape[1]] for side in (centers, points))
+    order = np.argsort(keys)
+    return np.asarray(order[np.searchsorted((keys[order[1:]] + keys[order[:-1]]) / 2, wanted)])
 
 
 def _primal(
     ridge: RidgeProblem, f: AuditedFunctions, errors: Floats, at: int
 ) -> tuple[float, float, float]:
     """Σ w·e² + alpha·‖f‖², a bound on its rounding, and a bound on the rounding of an error e."""
-    alpha, rounding_floor = (
-        ridge.alphas[at],
-        f.rounding_floor + ROUNDING * np.abs(ridge.targets[:, at]).max(),
-    )
-    rounding = (
-        rounding_floor * ridge.weights @ (2 * np.abs(errors) + rounding_floor)
-        + alpha * f.norm_rounding[at]
-    )
-    return (
-        float(ridge.weights @ errors**2 + alpha * f.squared_norms[at]),
-        float(rounding),
-        rounding_floor,
-    )
+    alpha, weights = ridge.alphas[at], ridge.weights
+    error = f.rounding_floor + ROUNDING * np.abs(ridge.targets[:, at]).max()
+    rounding = error * weights @ (2 * np.abs(errors) + error) + alpha * f.norm_rounding[at]
+    return float(weights @ errors**2 + alpha * f.squared_norms[at]), float(rounding), error
 
 
 def _exact(
@@ -143,16 +134,9 @@ def _exact(
     primal, rounding, rounding_floor = _primal(ridge, f, errors, at)
     gap, limit = float(ridge.weights[counted] @ residuals**2), tol * ridge.scales[at]
     sums_to_zero = not ridge.fit_intercept or abs(a.sum()) <= NEARLY * np.abs(a).sum()
-    violation = float(np.abs(residuals).max())
-    return Objectives(
-        primal,
-        max(primal - gap, 0),
-        violation,
-        ratio=violation / limit,
-        ratio_error=rounding_floor / limit,
-        feasible=sums_to_zero and not a[~counted].any(),
-        rounding_floor=rounding,
-    )
+    violation, feasible = float(np.abs(residuals).max()), sums_to_zero and not a[~counted].any()
+    ratios = violation / limit, rounding_floor / limit
+    return Objectives(primal, max(primal - gap, 0), violation, *ratios, feasible, rounding)
 
 
 def nystrom_objectives(
@@ -160,8 +144,7 @@ def nystrom_objectives(
 ) -> list[Objectives]:
     """An exact Newton step gives the distance from the optimum, and the dual point u.
 
-    For Σ wu = 0, the dual is 2Σ wuy − Σ wu² − ‖P Σ wu·k(x, ·)‖²/alpha, where P projects on the
-    span.
+    For Σ wu = 0, the dual is 2Σ wuy − Σ wu² − ‖P Σ wu·k(x, ·)‖²/alpha. P projects on the span.
     """
     span, errors = f.span, ridge.targets.T - f.fitted - f.intercepts[:, None]
     assert span is not None
@@ -187,16 +170,9 @@ def nystrom_objectives(
         unseen = 0 if span.is_resolved else math.sqrt(large_gap * abs(primal) / total_weight)
         # A model is not at fault for a distance that its own gap admits.
         admitted = math.sqrt(max(claimed_gap or 0, 0) / total_weight)
-        problems.append(
-            Objectives(
-                primal,
-                max(dual_terms[at] - norms[at] / alpha, 0) if alpha else 0,
-                violation,
-                ratio=violation / (limit + unseen),
-                ratio_error=(rounding_floor + admitted) / (limit + unseen),
-                rounding_floor=rounding,
-            )
-        )
+        dual = max(dual_terms[at] - norms[at] / alpha, 0) if alpha else 0
+        ratios = violation / (limit + unseen), (rounding_floor + admitted) / (limit + unseen)
+        problems.append(Objectives(primal, dual, violation, *ratios, rounding_floor=rounding))
     return problems
 
 

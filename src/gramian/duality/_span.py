@@ -1,15 +1,14 @@
 """The span of a model's Nyström centers, and the model's functions evaluated afresh on the data."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gramian._estimators.representer_model import RepresenterModel
 from gramian._types import Floats, Indices
-from gramian.duality._audit import EPSILON, ROUNDING, Audit
-from gramian.duality._products import SIDE, Products, dense, runs
+from gramian.duality._audit import EPSILON, ROUNDING, SIDE, Audit, Products, dense, runs
 
 # The error of an eigenvalue, relative to the largest.
 SPECTRUM_ERROR = 4 * EPSILON
@@ -157,14 +156,6 @@ def _as_bytes(row: Any) -> bytes:
     return bytes((row + 0.0).tobytes() if is_dense else row.indices.tobytes() + row.data.tobytes())
 
 
-def nearest_rows(centers: Any, points: Any) -> Indices:
-    """For each center, a row of the data that equals it, if there is one."""
-    direction = np.random.default_rng(0).normal(size=max(centers.shape[1], points.shape[1]))
-    wanted, keys = (side @ direction[: side.shape[1]] for side in (centers, points))
-    order = np.argsort(keys)
-    return np.asarray(order[np.searchsorted((keys[order[1:]] + keys[order[:-1]]) / 2, wanted)])
-
-
 @dataclass(frozen=True)
 class AuditedFunctions:
     """Arrays have a row, or an entry, for each output."""
@@ -178,8 +169,19 @@ class AuditedFunctions:
     rounding_floor: float
     norm_rounding: Floats
     #: Where the problem is restricted to some centers: their span, and each f's place in it.
-    span: Span | None
-    coordinates: Floats
+    span: Span | None = None
+    coordinates: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of_coefficients(
+        cls, coefficients: Floats, intercepts: Floats, products: Products, rows: Indices
+    ) -> Self:
+        """`rows` has the row of each coefficient."""
+        fitted, magnitude = products(rows, coefficients), products.magnitude
+        norms = (coefficients * fitted[:, rows]).sum(axis=1)
+        rounding_floor = ROUNDING * (magnitude + np.abs(intercepts).max())
+        norm_rounding = ROUNDING * magnitude * np.abs(coefficients).sum(axis=1)
+        return cls(coefficients, intercepts, fitted, norms, rounding_floor, norm_rounding)
 
     @classmethod
     def of(
@@ -191,7 +193,7 @@ class AuditedFunctions:
         rows: Indices,
         spanning: Indices | None,
     ) -> Self:
-        """`rows` has the row of each coefficient, and `spanning` the centers if they restrict f."""
+        """`spanning` are the centers, if they restrict f."""
         full, weights = model._fitted.full, model._fitted.weights
         coefficients = audit.trusted(model, "dual_coef_", full.coefficients.T).T
         if audit.faults:
@@ -200,27 +202,14 @@ class AuditedFunctions:
         if not model._is_precomputed():
             copies, is_used = (model.X_fit_, full.centers), full.coefficients.any(axis=0)
             audit.match_centers("X_fit_", copies, points, rows, is_used)
-        span: Span | None = None
-        if weights is not None:
-            span = LinearSpan(points, rows if spanning is None else spanning)
-            (fitted, magnitude), coordinates = span.of_weights(weights), span.coordinates(weights)
-            norms = np.square(weights).sum(axis=1)
-            norm_rounding = ROUNDING * norms
-        else:
-            fitted, coordinates = products(rows, coefficients), np.empty(0)
-            magnitude, norms = products.magnitude, (coefficients * fitted[:, rows]).sum(axis=1)
-            norm_rounding = ROUNDING * magnitude * np.abs(coefficients).sum(axis=1)
-            if spanning is not None:
-                span = KernelSpan(products, spanning, points)
-                coordinates = span.coordinates(fitted)
-        rounding_floor = ROUNDING * (magnitude + np.abs(intercepts).max())
-        return cls(
-            coefficients,
-            intercepts,
-            fitted,
-            norms,
-            rounding_floor,
-            norm_rounding,
-            span,
-            coordinates,
-        )
+        if weights is None:
+            f = cls.of_coefficients(coefficients, intercepts, products, rows)
+            if spanning is None:
+                return f
+            span = KernelSpan(products, spanning, points)
+            return replace(f, span=span, coordinates=span.coordinates(f.fitted))
+        linear = LinearSpan(points, rows if spanning is None else spanning)
+        (fitted, magnitude), norms = linear.of_weights(weights), np.square(weights).sum(axis=1)
+        rounding = ROUNDING * (magnitude + np.abs(intercepts).max()), ROUNDING * norms
+        coordinates = linear.coordinates(weights)
+        return cls(coefficients, intercepts, fitted, norms, *rounding, linear, coordinates)

@@ -19,13 +19,12 @@ from gramian._estimators.representer import ERMModel
 from gramian._estimators.ridge import KernelRidge
 from gramian._estimators.svm import BaseSVM
 from gramian._solvers.certificate import Certificate
-from gramian._solvers.ridge.problem import single_threaded_blas
+from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._types import Floats
 from gramian._validation.inputs import require_local
 from gramian.duality._audit import ROUNDING, Audit
-from gramian.duality._lasso import audit_lasso
 from gramian.duality._learned import audit_learned
-from gramian.duality._linear_svm import audit_linear_svm
+from gramian.duality._linear import audit_lasso, audit_linear_svm
 from gramian.duality._representer import audit_representer
 from gramian.duality._ridge import audit_gaussian_process, audit_ridge
 from gramian.duality._svm import audit_svm
@@ -40,7 +39,7 @@ AUDITS: dict[type, Callable[[Any, Any, Any, Any], Audit]] = {
     Lasso: audit_lasso,
     LinearSVM: audit_linear_svm,
 }
-# Beside the gap and rounding, an objective may differ from the fit's own by this share.
+# Beside the gap and rounding, an objective may differ from the fit's own by this fraction.
 AGREEMENT = 1e-6
 CAUSES = "The model was altered, or these are not the data and weights that it was trained on."
 
@@ -140,6 +139,7 @@ def _verified(model: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> Verif
 def _verdict(audit: Audit, claim: Certificate) -> Verification:
     problems, faults = audit.problems, list(audit.faults)
     primal = float(sum(problem.primal for problem in problems))
+    rounding = sum(problem.rounding_floor for problem in problems)
     violation = float(np.max([problem.violation for problem in problems]))
     duals = [problem.dual for problem in problems if problem.dual is not None]
     feasible = all(problem.feasible for problem in problems)
@@ -148,14 +148,12 @@ def _verdict(audit: Audit, claim: Certificate) -> Verification:
         faults.append(f"The coefficients break the constraints of their problem. {CAUSES}")
     elif claim.converged and any(problem.is_refuted for problem in problems):
         faults.append(f"The fit claims to have converged, but it is not optimal here. {CAUSES}")
-    elif audit.complete and not _agrees(audit, primal, claim):
+    elif audit.complete and not _agrees(audit, primal, rounding, claim):
         faults.append(f"The fit claims an objective of {claim.primal:.8g}. {CAUSES}")
     # The fit knows of indefinite kernels, for which the dual bounds nothing.
     bounds = feasible and claim.dual is not None and len(duals) == len(problems)
     dual = float(sum(duals))
-    if dual <= primal + sum(problem.rounding_floor for problem in problems) + ROUNDING * abs(
-        primal
-    ):
+    if dual <= primal + rounding + ROUNDING * abs(primal):
         dual = min(dual, primal)
     converged = optimal and claim.converged and not (faults or audit.is_unproved)
     return Verification(
@@ -176,17 +174,13 @@ def _flattened(table: NDArray[Any] | None) -> NDArray[Any] | None:
     return table if table is None or table.shape[1] > 1 else table[:, 0]
 
 
-def _agrees(audit: Audit, primal: float, claim: Certificate) -> bool:
+def _agrees(audit: Audit, primal: float, rounding: float, claim: Certificate) -> bool:
     if math.isinf(claim.primal) or (claim.gap is None and not claim.converged):
         return True
     # A certificate places the model's objective within its gap. Without one, the audit's serves.
     gaps = (problem.primal - problem.dual for problem in audit.problems if problem.dual is not None)
     gap = 0 if audit.knows_its_objective else abs(sum(gaps) if claim.gap is None else claim.gap)
-    allowed = (
-        gap
-        + AGREEMENT * abs(claim.primal)
-        + sum(problem.rounding_floor for problem in audit.problems)
-    )
+    allowed = gap + AGREEMENT * abs(claim.primal) + rounding
     # Without a gap, nothing says how far the claimed bound was rounded up.
     may_be_lower = claim.gap is None and not audit.knows_its_objective
     return (primal - claim.primal if may_be_lower else abs(primal - claim.primal)) <= allowed

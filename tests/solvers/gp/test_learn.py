@@ -35,7 +35,7 @@ Y = scale(np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 3 + 0.2 * rng.normal(size=120))
 
 def exact(kernel, targets):
     covariance = module.Learner.of(kernel, X).covariance
-    return likelihood.Likelihood(covariance, X, targets, np.zeros(len(X)), ThreadPool(1))
+    return likelihood.MarginalLikelihood(covariance, X, targets, np.zeros(len(X)), ThreadPool(1))
 
 
 def test_the_likelihood_and_its_gradient_are_scikit_learns():

@@ -33,7 +33,7 @@ def test_a_reduction_inverts_every_shift(size, definite, max_rows_for_eigh, monk
     assert not form.is_definite(-1e-9 - spectrum[0])
     for shift in 0.01, 3:
         inverse = np.linalg.inv(matrix + shift * np.eye(size))
-        solved = form.apply_q(form.solver(shift)(form.apply_qt(right)))
+        solved = form.apply_q(form.solver(shift)(form.apply_q(right, transposed=True)))
         np.testing.assert_allclose(solved, inverse @ right, atol=1e-8)
         np.testing.assert_allclose(form.inverse_diagonal(shift), inverse.diagonal(), atol=1e-8)
         assert 0.3 < form.condition(shift) / np.linalg.cond(inverse) < 30

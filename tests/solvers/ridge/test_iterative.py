@@ -127,8 +127,8 @@ def test_auto_iterates_within_the_cache_size():
 @pytest.mark.parametrize(("alpha", "noise"), [(0, 0), (1e-12, 0), (1e-9, 0), (1e-7, 0.1), (1, 0.1)])
 def test_the_default_is_as_accurate_as_a_factorization(alpha, noise, iterates, monkeypatch):
     if iterates:
-        monkeypatch.setattr("gramian._solvers.ridge.exact.FEW_ROWS", 0)
-        monkeypatch.setattr("gramian._solvers.ridge.exact.COST_PER_TARGET", -14)
+        monkeypatch.setattr("gramian._training.ridge.FEW_ROWS", 0)
+        monkeypatch.setattr("gramian._training.ridge.COST_PER_TARGET", -14)
     points, new = np.split(np.tanh(X[:, :2]), [ROWS - 50])
     target, truth = np.split(np.cos(2 * np.tanh(X[:, :2])).prod(axis=1), [ROWS - 50])
     ours, theirs = (
@@ -157,8 +157,8 @@ def test_an_interpolant_is_stationary_since_its_objective_is_all_rounding(alpha)
 
 def test_auto_factorizes_small_systems_and_those_that_iterate_slowly(monkeypatch):
     assert iterative(solver="auto").fit(X, y).n_iter_ == 1
-    monkeypatch.setattr("gramian._solvers.ridge.exact.FEW_ROWS", 0)
-    monkeypatch.setattr("gramian._solvers.ridge.exact.USUAL_PASSES", 5)
+    monkeypatch.setattr("gramian._training.ridge.FEW_ROWS", 0)
+    monkeypatch.setattr("gramian._training.ridge.USUAL_PASSES", 5)
     assert iterative(10, solver="auto").fit(X, y).n_iter_ > 1
     slow = iterative(1e-6, solver="auto").fit(X, y)
     assert (slow.n_iter_, slow.certificate_.converged) == (1, True)

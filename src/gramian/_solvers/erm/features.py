@@ -9,12 +9,10 @@ import numpy as np
 
 from gramian._gram.centers import CenterSource
 from gramian._runtime.caching import cached_property
-from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.erm.problem import ERMSolution
 from gramian._solvers.linalg.cg import NotPositiveDefinite, conjugate_gradients
-from gramian._solvers.ridge.basis import Basis, BasisFunctions, basis_of
+from gramian._solvers.ridge.basis import NystromBasis, basis_of
 from gramian._solvers.ridge.nystrom import NormalMatrix
-from gramian._solvers.ridge.problem import OVERFLOW, require_finite
 from gramian._types import Floats, Indices
 
 # CG stops at this relative residual, in the preconditioner's norm.
@@ -30,42 +28,28 @@ class NystromFeatures:
         self, source: CenterSource, drawn: Indices, rows: Indices, deadline: float
     ) -> None:
         self._source, self._drawn, self._rows, self._deadline = source, drawn, rows, deadline
-        self._matrix: tuple[float, NormalMatrix] | None = None
+        self._matrix: NormalMatrix | None = None
 
     @cached_property
-    def basis(self) -> Basis:
+    def basis(self) -> NystromBasis:
         return basis_of(self._source, self._drawn, self._rows, self._deadline)
 
-    @property
-    def centers(self) -> Indices:
-        """The drawn rows, if the deadline came before the basis was made."""
-        return self.basis.centers if "basis" in vars(self) else self._drawn
-
-    @property
-    def size(self) -> int:
-        """The length of a β."""
-        return len(self.basis.cross.centers)
-
-    def diagonal(self) -> Floats:
-        return self._source.diagonal(math.inf)[self._rows]
-
-    def coordinates(self, coefficients: Floats) -> Floats | None:
-        """The β that is nearest to this expansion, or None if there is no time for a basis."""
-        with contextlib.suppress(DeadlineExceeded):
-            return self.basis.coordinates(coefficients[:, None])[:, 0]
-        return None
-
-    def function(self, solution: ERMSolution) -> BasisFunctions:
+    def model(self, solutions: list[ERMSolution]) -> tuple[Indices, Floats, Floats | None]:
+        """The centers, their coefficients and any primal weights, with a column for each output."""
         if "basis" not in vars(self):
-            return BasisFunctions(np.zeros((len(self._drawn), 1)))
-        beta, alpha, is_free = solution.coordinates, solution.alpha[:, None], solution.is_free
-        if beta is None:
-            beta, alpha = np.zeros(self.size), 0 * alpha
-        # Far from the optimum, the bounds on α matter less than that it gives f.
-        if is_free is None or solution.history[-1].violation > 1:
-            return self.basis.functions(beta[:, None], self._padded(alpha))
-        is_free = self._padded(is_free.astype(float)) > 0
-        return self.basis.functions(beta[:, None], self._padded(alpha), is_free)
+            # The deadline came before the basis was made.
+            return self._drawn, np.zeros((len(self._drawn), len(solutions))), None
+        basis, betas, coefficients = self.basis, [], []
+        for own in solutions:
+            beta, alpha, is_free = own.coordinates, own.alpha, None
+            if beta is None:
+                beta, alpha = np.zeros(len(basis.cross.centers)), 0 * alpha
+            # Far from the optimum, the bounds on α matter less than that it gives f.
+            if own.is_free is not None and own.history[-1].violation <= 1:
+                is_free = self._padded(own.is_free.astype(float)) > 0
+            betas.append(beta := beta[:, None])
+            coefficients.append(basis.coefficients(beta, self._padded(alpha[:, None]), is_free))
+        return basis.centers, np.hstack(coefficients), basis.weights(np.hstack(betas))
 
     def times(self, beta: Floats, deadline: float) -> tuple[Floats, Floats]:
         """Φβ, and its rounding."""
@@ -75,12 +59,10 @@ class NystromFeatures:
 
     def transposed_times(self, vectors: Floats, deadline: float) -> Floats:
         """Φᵀ @ vectors."""
-        cross = self.basis.cross.to_float64()
-        require_finite(sums := cross.transposed_times(self._padded(vectors), deadline))
-        return np.asarray(self.basis.whiten(sums))
+        return self.basis.transposed_times(self._padded(vectors), deadline)
 
     def missing_norm(self, vector: Floats, projected: Floats, sufficient: float) -> float:
-        """As `Basis.missing_norm`."""
+        """As `NystromBasis.missing_norm`."""
         columns = self._padded(vector[:, None]), projected[:, None]
         return float(self.basis.missing_norm(*columns, np.array([sufficient]), self._deadline)[0])
 
@@ -88,15 +70,13 @@ class NystromFeatures:
         self, weights: Floats, mean: Floats, alpha: float, rhs: Floats, deadline: float
     ) -> Floats:
         """Solve (ΦᵀWΦ + alpha·I)x = rhs inexactly. The matrix is kept while W and alpha stay."""
-        weights, cached = self._padded(weights), self._matrix
-        if not (cached and cached[0] == alpha and np.array_equal(cached[1].weights, weights)):
-            cached = self._matrix = None
-            try:
-                cached = alpha, NormalMatrix(self.basis, weights, alpha, mean[:, None], 0, deadline)
-            except np.linalg.LinAlgError:
-                raise ValueError(OVERFLOW) from None
-        self._matrix = cached
-        return _truncated_cg(cached[1], rhs[:, None], deadline)[:, 0]
+        weights, matrix = self._padded(weights), self._matrix
+        if not (matrix and matrix.alpha == alpha and np.array_equal(matrix.weights, weights)):
+            # The old matrix makes room for the new one.
+            matrix = self._matrix = None
+            matrix = NormalMatrix(self.basis, weights, alpha, mean[:, None], 0, deadline)
+        self._matrix = matrix
+        return _truncated_cg(matrix, rhs[:, None], deadline)[:, 0]
 
     def _padded(self, vectors: Floats) -> Floats:
         padded = np.zeros((self._source.points.shape[0], *vectors.shape[1:]))

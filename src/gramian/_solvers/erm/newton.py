@@ -1,9 +1,9 @@
 """Inexact Newton's method in α, for a differentiable loss.
 
-The optimality condition is r = u − α/C = 0. With S = diag √(C·ℓ″), the Newton step is Sv, where (I
-+ SKS)v = S⁻¹Cr (Rasmussen & Williams, Gaussian Processes for Machine Learning, 2006, §3.4.3). It is
-solved by preconditioned CG, to a forcing term that follows Eisenstat & Walker (SIAM J. Sci. Comput.
-17, 1996). Several problems on one K advance together, and share its products.
+The optimality condition is r = u − α/C = 0. With S = diag √(C·ℓ″), the Newton step is Sv, where
+(I + SKS)v = S⁻¹Cr (Rasmussen & Williams, Gaussian Processes for Machine Learning, 2006, §3.4.3). It
+is solved by preconditioned CG, to a forcing term that follows Eisenstat & Walker (SIAM J. Sci.
+Comput. 17, 1996). Several problems on one K advance together, and share its products.
 """
 
 import contextlib
@@ -18,15 +18,7 @@ from gramian._gram.gram import EPSILON, Gram, Matvec
 from gramian._runtime.limits import Limits, Stop
 from gramian._runtime.thread_pool import DeadlineExceeded, ThreadPool
 from gramian._solvers.certificate import Certificate
-from gramian._solvers.erm.problem import (
-    EmpiricalRisk,
-    ERMSolution,
-    check_derivative,
-    checked_neg_derivative,
-    derivative_scale,
-    initial_intercept,
-    loss_error,
-)
+from gramian._solvers.erm.problem import EmpiricalRisk, ERMSolution, checked_neg_derivative
 from gramian._solvers.linalg.cg import NotPositiveDefinite, conjugate_gradients
 from gramian._solvers.linalg.cholesky import Cholesky, add_outer, chunks
 from gramian._solvers.linalg.pivoted_cholesky import pivoted_cholesky
@@ -133,11 +125,9 @@ class NewtonSystems:
 
         rhs = projected(np.column_stack([system.rhs for system in systems]))
         goals = np.linalg.norm(rhs, axis=0) * [system.forcing for system in systems]
-        solution = np.zeros_like(rhs)
+        solution, iterates = np.zeros_like(rhs), conjugate_gradients(times, precondition, rhs)
         with contextlib.suppress(NotPositiveDefinite):
-            for solution, residual in itertools.islice(  # noqa: B007
-                conjugate_gradients(times, precondition, rhs), MAX_ITERATIONS
-            ):
+            for solution, residual in itertools.islice(iterates, MAX_ITERATIONS):  # noqa: B007
                 if (np.linalg.norm(residual, axis=0) <= goals).all():
                     break
         steps = (roots * projected(solution)).T
@@ -159,9 +149,9 @@ class NewtonSystems:
         if self._factor is None:
             rows, random = len(self._gram), np.random.default_rng(0)
             wanted = min(RANK_PER_ROOT * math.sqrt(rows), self._max_bytes / 2 / (8 * rows))
-            rank, deadline = min(rows, max(MIN_RANK, int(wanted))), limits.with_time_share(0.3)
-            factor, _ = pivoted_cholesky(self._gram.to_float64(), rank, random, deadline.deadline)
-            self._factor = np.asarray(factor, float)
+            rank, gram = min(rows, max(MIN_RANK, int(wanted))), self._gram.to_float64()
+            found = pivoted_cholesky(gram, rank, random, limits.with_time_share(0.3).deadline)
+            self._factor = np.asarray(found.factor, float)
         return self._factor
 
 
@@ -215,7 +205,7 @@ def solve_newton(
                 state.advance(direction)
         for state in states:
             state.correct_drift()
-    return [state.fit() for state in states]
+    return [state.solution() for state in states]
 
 
 class _NewtonState:
@@ -229,9 +219,8 @@ class _NewtonState:
         self._tol, self._limits = tol, limits
         self._cost, self._systems = risk.cost(lam), systems
         self._alpha, self._fitted = np.zeros((2, len(risk.y)))
-        self._intercept = initial_intercept(risk)
-        check_derivative(risk)
-        self._scale = derivative_scale(risk)
+        self._intercept = risk.initial_intercept
+        self._scale = risk.derivative_scale
         self._forcing, self._stalled, self._path_length = MAX_FORCING, 0, 0.0
         self.history: list[Certificate] = []
         self.stop: Stop | None = None
@@ -285,7 +274,7 @@ class _NewtonState:
             self._record()
             self.stop, self._path_length = stop, 0.0
 
-    def fit(self) -> ERMSolution:
+    def solution(self) -> ERMSolution:
         last, stop = self._with_rounding(self.history[-1]), self.stop
         if last.violation <= self._tol and not self._has_large_gap(last):
             stop = Stop.CONVERGED
@@ -312,7 +301,7 @@ class _NewtonState:
         penalty_error = self._lam * float(np.linalg.norm(self._alpha * errors))
         return replace(
             last,
-            primal=last.primal + penalty_error + loss_error(risk, values, errors),
+            primal=last.primal + penalty_error + risk.worst_rise(values, errors),
             dual=None if last.dual is None else max(last.dual - penalty_error, 0),
             violation=last.violation + float(slopes.max()) / self._scale,
         )
@@ -354,9 +343,8 @@ class _NewtonState:
         primal = self._objective(self._alpha, self._fitted, self._intercept)
         norms = np.abs(self._alpha) * self._systems.norms
         magnitudes = np.abs(values) + self._systems.norms * math.sqrt(np.square(norms).sum())
-        self._objective_error = (
-            16 * EPSILON * (abs(primal) + (risk.weights * np.abs(u) * magnitudes).sum())
-        )
+        size = abs(primal) + (risk.weights * np.abs(u) * magnitudes).sum()
+        self._objective_error = 16 * EPSILON * size
         improves = all(violation < 0.9 * entry.violation for entry in self.history[-STALL_LIMIT:])
         if not (improves or self._systems.indefinite):
             improves = primal < self.history[-1].primal - self._objective_error
@@ -366,9 +354,8 @@ class _NewtonState:
 
         # Where f fits closely, all u are small, and the tolerance is scaled down with them.
         ratio = self._rms(u) / (self._rms(self._residual) or 1) * violation
-        self._target = min(
-            self._tol * min(TOL_MARGIN, ratio), POLISH_TOL if self._limits.polish else math.inf
-        )
+        cap = POLISH_TOL if self._limits.polish else math.inf
+        self._target = min(self._tol * min(TOL_MARGIN, ratio), cap)
         if self._has_large_gap(self.history[-1]):
             self._target = min(self._target, violation / 2)
         is_done = violation <= max(self._target, POLISH_TOL * min(1, self._tol))

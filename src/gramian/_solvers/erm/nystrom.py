@@ -1,6 +1,6 @@
 """Newton's method for any loss, over the span of m Nyström centers.
 
-In the centers' `Basis`, f = Φβ and the penalty is lam·‖β‖². Each Newton step is a weighted ridge
+In a `NystromBasis`, f = Φβ and the penalty is lam·‖β‖². Each Newton step is a weighted ridge
 regression with Falkon's preconditioner, as in Marteau-Ferey, Bach & Rudi (NeurIPS 2019). The
 intercept is kept optimal for β. A piecewise-quadratic loss is replaced by its `MoreauEnvelope`,
 which makes this a semismooth Newton augmented Lagrangian method.
@@ -9,28 +9,20 @@ which makes this a semismooth Newton augmented Lagrangian method.
 import contextlib
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from gramian._runtime.limits import Limits, Stop
 from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.certificate import Certificate
-from gramian._solvers.erm.envelope import MoreauEnvelope
 from gramian._solvers.erm.features import NystromFeatures
 from gramian._solvers.erm.newton import DAMPING, MAX_STEPS, STALL_LIMIT
-from gramian._solvers.erm.problem import (
-    EmpiricalRisk,
-    ERMSolution,
-    check_derivative,
-    checked_neg_derivative,
-    initial_intercept,
-    loss_error,
-    loss_scale,
-)
+from gramian._solvers.erm.problem import EmpiricalRisk, ERMSolution, checked_neg_derivative
 from gramian._solvers.linalg.line_search import argmin_midpoint, exact_line_search
 from gramian._solvers.linalg.rounding import ROUNDING_GAP, proves_optimal
-from gramian._types import Floats
-from gramian.losses import Smooth, _Differentiable, _PiecewiseQuadratic
+from gramian._types import Floats, Mask
+from gramian.losses import Smooth, _Conjugate, _Differentiable, _PiecewiseQuadratic
 
 # The full step is taken if it leaves at most this fraction of the slope.
 SLOPE_TOL = 0.01
@@ -40,23 +32,98 @@ NEGLIGIBLE = 1e-14
 POLISH_TOL = 1e-9
 # Σ w·u counts as zero if it is under this fraction of Σ w·|u|.
 ZERO_SUM_TOL = 1e-12
+# Each update of the multipliers divides the smoothing by this. A larger ratio takes fewer updates,
+# and more Newton steps after each.
+SMOOTHING_RATIO = 3
+# Below this fraction of its first value, the smoothing would magnify the rounding of f too much.
+MIN_SMOOTHING = 1e-7
 
 
-def solve_nystrom_erm(
-    features: NystromFeatures,
-    risk: EmpiricalRisk,
-    lam: float,
-    tol: float,
-    limits: Limits,
-    alpha: Floats,
-    start: Floats | None,
-) -> ERMSolution:
-    """`alpha` and the β `start` are a warm start."""
-    solver = _NystromNewton(features, risk, lam, tol, limits, alpha)
-    stop = Stop.MAX_TIME
-    with contextlib.suppress(DeadlineExceeded):
-        stop = solver.run(start)
-    return solver.fit(stop)
+class NystromSolver:
+    """Solves one output for any lam. Each solve starts from the β of the last."""
+
+    def __init__(self, features: NystromFeatures, coefficients: Floats | None) -> None:
+        """The first starts from these coefficients on the centers, if there are any."""
+        self._features, self._beta = features, None
+        if coefficients is not None:
+            with contextlib.suppress(DeadlineExceeded):
+                self._beta = features.basis.coordinates(coefficients[:, None])[:, 0]
+
+    def __call__(
+        self, risk: EmpiricalRisk, tol: float, limits: Limits, lam: float, alpha: Floats
+    ) -> ERMSolution:
+        newton, stop = _NystromNewton(self._features, risk, lam, tol, limits, alpha), Stop.MAX_TIME
+        with contextlib.suppress(DeadlineExceeded):
+            stop = newton.run(self._beta)
+        solution = newton.solution(stop)
+        self._beta = solution.coordinates
+        return solution
+
+
+@dataclass
+class MoreauEnvelope(_Differentiable):
+    """A piecewise-quadratic loss, with smoothing·(u − multiplier)²/2 subtracted in its dual form.
+
+    That makes it differentiable. Setting the multipliers to the maximizing u is the proximal point
+    method on the dual. It converges to the optimum of the true loss, even if the smoothing stays
+    positive (Rockafellar, Math. Oper. Res. 1, 1976).
+    """
+
+    conjugate: _Conjugate
+    multipliers: Floats
+    smoothing: float
+    min_smoothing: float
+
+    @classmethod
+    def of(cls, conjugate: _Conjugate, multipliers: Floats, scale: float) -> Self:
+        """At first, each kink is smoothed over an interval of length `scale`."""
+        smoothing = scale / float(np.max(np.subtract(conjugate.upper, conjugate.lower)))
+        multipliers = np.clip(multipliers, conjugate.lower, conjugate.upper)
+        return cls(conjugate, multipliers, smoothing, MIN_SMOOTHING * smoothing)
+
+    def updated(self, u: Floats) -> Self:
+        smoothing = max(self.smoothing / SMOOTHING_RATIO, self.min_smoothing)
+        return replace(self, multipliers=u, smoothing=smoothing)
+
+    def proximal_term(self, u: Floats) -> Floats:
+        return self.smoothing / 2 * np.square(u - self.multipliers)
+
+    def is_free(self, u: Floats) -> Mask:
+        """Whether each u is strictly within its bounds, of which a tube makes zero one."""
+        free = (self.conjugate.lower < u) & (u < self.conjugate.upper)
+        return np.asarray(free & (u != 0) if self.conjugate.epsilon else free)
+
+    def violation(self, y: Floats, f: Floats, u: Floats) -> float:
+        """The KKT violation of (f, u) under the true loss, in the units of f.
+
+        The worst violations on the two sides add up, as in the QP's maximal violating pair.
+        """
+        errors, epsilon = y - f - self.conjugate.ridge * u, self.conjugate.epsilon
+        below = (errors - np.where(u < 0, -epsilon, epsilon))[u < self.conjugate.upper]
+        above = (np.where(u > 0, epsilon, -epsilon) - errors)[u > self.conjugate.lower]
+        return float(below.max(initial=0) + above.max(initial=0))
+
+    def _value(self, y: Floats, f: Floats) -> Floats:
+        u = self._neg_derivative(y, f)
+        return self._neg_conjugate(y - f, u) - self.proximal_term(u)
+
+    def _neg_derivative(self, y: Floats, f: Floats) -> Floats:
+        errors, epsilon = y - f + self.smoothing * self.multipliers, self.conjugate.epsilon
+        return self._project_dual(y, (errors - np.clip(errors, -epsilon, epsilon)) / self._ridge)
+
+    def _curvature(self, y: Floats, f: Floats) -> Floats:
+        return np.asarray(self.is_free(self._neg_derivative(y, f)) / self._ridge)
+
+    def _neg_conjugate(self, y: Floats, u: Floats) -> Floats:
+        """That of the true loss."""
+        return u * (y - self.conjugate.ridge * u / 2) - self.conjugate.epsilon * np.abs(u)
+
+    def _project_dual(self, y: Floats, u: Floats) -> Floats:
+        return np.asarray(np.clip(u, self.conjugate.lower, self.conjugate.upper))
+
+    @property
+    def _ridge(self) -> float:
+        return self.conjugate.ridge + self.smoothing
 
 
 @dataclass(frozen=True)
@@ -83,21 +150,17 @@ class _NystromNewton:
         limits: Limits,
         warm_start: Floats,
     ) -> None:
-        check_derivative(risk)
         self._features, self._risk, self._lam = features, risk, lam
-        self._tol, self._limits, self._scale = tol, limits, loss_scale(risk)
+        self._tol, self._limits, self._scale = tol, limits, risk.loss_scale
         self._offset = 0.0 if isinstance(risk.loss, Smooth) else risk.offset
         self._y, loss = risk.y - self._offset, risk.loss
         if isinstance(loss, _PiecewiseQuadratic):
-            loss = MoreauEnvelope.of(
-                loss._conjugate(risk.y), warm_start / risk.cost(lam), risk.scale
-            )
+            multipliers = warm_start / risk.cost(lam)
+            loss = MoreauEnvelope.of(loss._conjugate(risk.y), multipliers, risk.scale)
         assert isinstance(loss, _Differentiable)
         self._loss: _Differentiable = loss
-        zero = np.zeros(len(risk.y))
-        self._point = self._with_optimal_intercept(
-            _NystromPoint(zero[:0], zero, initial_intercept(risk) - self._offset, zero)
-        )
+        zero, intercept = np.zeros(len(risk.y)), risk.initial_intercept - self._offset
+        self._point = self._with_optimal_intercept(_NystromPoint(zero[:0], zero, intercept, zero))
         # Before the first pass, all that is known is that the built-in losses are never negative.
         lower_bound = None if isinstance(loss, Smooth) else 0.0
         self._history = [Certificate(self._primal(), lower_bound, math.inf, False, 0)]
@@ -108,19 +171,17 @@ class _NystromNewton:
     def run(self, start: Floats | None) -> Stop:
         """Iterate from β = `start`, if that beats zero."""
         weights, limits, lam = self._risk.weights, self._limits, self._lam
-        self._point = replace(self._point, beta=np.zeros(self._features.size))
+        self._point = replace(self._point, beta=np.zeros(len(self._features.basis.cross.centers)))
         if start is not None and start.any():
             fitted, errors = self._features.times(start, limits.deadline)
-            warm = self._with_optimal_intercept(
-                _NystromPoint(start, fitted, self._point.intercept, errors)
-            )
-            self._point = min(self._point, warm, key=self._objective)
+            warm = _NystromPoint(start, fitted, self._point.intercept, errors)
+            self._point = min(self._point, self._with_optimal_intercept(warm), key=self._objective)
         last_u, steps, stalled = np.zeros(len(weights)), 0, 0
         while True:
             u = self._dual_point()
             hessian = weights * self._curvature(u - last_u)
-            level = hessian / (hessian.sum() or 1) * self._risk.fit_intercept
-            vectors = np.column_stack([weights * u, level])
+            fractions = hessian / (hessian.sum() or 1) * self._risk.fit_intercept
+            vectors = np.column_stack([weights * u, fractions])
             projection, mean = self._features.transposed_times(vectors, limits.last_moment).T
             violation = self._record(u, projection, steps)
             limits.callback(violation)
@@ -139,13 +200,12 @@ class _NystromNewton:
             self._update_multipliers(predicted_decrease)
             last_u, steps = u, steps + 1
 
-    def fit(self, stop: Stop) -> ERMSolution:
+    def solution(self, stop: Stop) -> ERMSolution:
         (point, u, last), risk = self._best, self._risk
         last, irreducible = self._with_rounding(last)
         if last.dual is None:
-            is_proved = irreducible <= (self._tol + ROUNDING_GAP) * max(
-                abs(last.primal), self._scale
-            )
+            size = max(abs(last.primal), self._scale)
+            is_proved = irreducible <= (self._tol + ROUNDING_GAP) * size
         else:
             is_proved = self._has_small_gap(last.primal, last.dual)
         if last.violation <= self._tol and is_proved:
@@ -178,12 +238,11 @@ class _NystromNewton:
         if (projection := self._best_projection) is None:
             return last, 0
         (point, u, _), risk, lam, features = self._best, self._risk, self._lam, self._features
-        rounding = loss_error(risk, point.values + self._offset, point.errors)
+        rounding = risk.worst_rise(point.values + self._offset, point.errors)
         norm = features.basis.squared_norms(point.beta[:, None]).item()
         added = rounding + lam * max(norm - float(point.beta @ point.beta), 0)
-        sufficient = (
-            lam * ROUNDING_GAP * abs(last.primal) if last.violation <= self._tol else math.inf
-        )
+        is_met = last.violation <= self._tol
+        sufficient = lam * ROUNDING_GAP * abs(last.primal) if is_met else math.inf
         missing_norm = features.missing_norm(risk.weights * u, projection, sufficient) / (4 * lam)
         dual = last.dual
         if dual is not None and (own := self._dual(u, projection)) is not None:
@@ -214,11 +273,8 @@ class _NystromNewton:
         # Polishing may end in rounding, and must not lose a point that has converged.
         best = self._best[2]
         has_large_gap = best.dual is not None and not self._has_small_gap(best.primal, best.dual)
-        if (
-            violation <= best.violation
-            or best.violation > self._tol
-            or (has_large_gap and violation <= self._tol)
-        ):
+        is_better = violation <= best.violation or (has_large_gap and violation <= self._tol)
+        if is_better or best.violation > self._tol:
             self._best, self._best_projection = (self._point, u, self._history[-1]), projection
         return violation
 
@@ -236,9 +292,8 @@ class _NystromNewton:
 
         def at(length: float) -> _NystromPoint:
             beta, fitted = start.beta + length * step, start.fitted + length * change
-            return _NystromPoint(
-                beta, fitted, start.intercept + length * shift, start.errors + length * errors
-            )
+            intercept = start.intercept + length * shift
+            return _NystromPoint(beta, fitted, intercept, start.errors + length * errors)
 
         def slope(length: float) -> float:
             point = at(length)
@@ -265,16 +320,13 @@ class _NystromNewton:
             return point
         weights, values, loss = self._risk.weights, point.values, self._loss
         u = weights @ loss._neg_derivative(self._y, values)
-        shift = u / max(
-            weights @ loss._curvature(self._y, values), abs(u) / self._risk.max_deviation
-        )
+        curvature = weights @ loss._curvature(self._y, values)
+        shift = u / max(curvature, abs(u) / self._risk.max_deviation)
         if not (math.isfinite(shift) and shift):
             return point
         length = exact_line_search(
-            lambda length: float(weights @ loss._value(self._y, values + length * shift)),
-            lambda length: float(
-                -shift * weights @ loss._neg_derivative(self._y, values + length * shift)
-            ),
+            lambda t: float(weights @ loss._value(self._y, values + t * shift)),
+            lambda t: float(-shift * weights @ loss._neg_derivative(self._y, values + t * shift)),
         )
         return replace(point, intercept=point.intercept + length * float(shift))
 
@@ -294,11 +346,8 @@ class _NystromNewton:
     def _curvature(self, change: Floats) -> Floats:
         """ℓ″. A user's loss may be flat or concave, so it is damped by the change in u."""
         curvature = self._loss._curvature(self._y, self._point.values)
-        if isinstance(self._loss, Smooth):
-            return np.asarray(
-                np.fmax(curvature, DAMPING * np.abs(change) / self._risk.max_deviation)
-            )
-        return curvature
+        least = DAMPING * np.abs(change) / self._risk.max_deviation
+        return np.fmax(curvature, least) if isinstance(self._loss, Smooth) else curvature
 
     def _row_violation(self, u: Floats) -> float:
         """The largest distance of a row's u from the negative subdifferential of the true loss."""

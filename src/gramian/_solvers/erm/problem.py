@@ -1,8 +1,7 @@
 """The problem: minimize Σ wᵢ ℓ(yᵢ, f(xᵢ) + b) + lam·‖f‖² over a kernel's function space.
 
-By the representer theorem f = Σ αᵢ k(xᵢ, ·). At the optimum αᵢ = Cᵢuᵢ, where Cᵢ = wᵢ/(2·lam) and uᵢ
-= −∂ℓ/∂f, and an intercept b adds Σα = 0 (Schölkopf & Smola, Learning with Kernels, 2002, chapter
-4).
+By the representer theorem f = Σ αᵢ k(xᵢ, ·). At the optimum αᵢ = Cᵢuᵢ, where Cᵢ = wᵢ/(2·lam) and
+uᵢ = −∂ℓ/∂f, and an intercept b adds Σα = 0 (Schölkopf & Smola, Learning with Kernels, 2002, ch. 4).
 """
 
 import math
@@ -75,6 +74,58 @@ class EmpiricalRisk:
         mean_deviation = float((self.weights * np.abs(self.y - self.mean)).sum())
         return max(mean_deviation, MIN_SCALE * abs(self.mean)) or 1.0
 
+    @cached_property
+    def initial_intercept(self) -> float:
+        """Zero or the targets' mean, whichever has the lower risk."""
+        with np.errstate(all="ignore"):
+            at_zero, at_mean = self.of_constant(0), self.of_constant(self.mean)
+        if not (math.isfinite(at_zero) or math.isfinite(at_mean)):
+            raise ValueError(
+                "The loss is not finite where the fit starts, at f = 0. Scale the target, or use a "
+                "loss that is defined for every f."
+            )
+        return 0.0 if at_zero < at_mean or not math.isfinite(at_mean) else self.mean
+
+    @cached_property
+    def derivative_scale(self) -> float:
+        """Σ w·|∂ℓ/∂f| at f = `initial_intercept`, the unit of a smooth loss's KKT violation."""
+        assert isinstance(self.loss, _Differentiable)
+        f, step = np.full(len(self.y), self.initial_intercept), DIFFERENCE_STEP * self.scale
+        both = (self.loss._neg_derivative(self.y, values) for values in (f, f + step))
+        return max(float((self.weights * np.abs(u)).sum()) for u in both) or 1.0
+
+    @cached_property
+    def loss_scale(self) -> float:
+        """About the loss of an error of size `scale`, the unit of the objective."""
+        if isinstance(self.loss, _Differentiable):
+            return self.derivative_scale * self.scale
+        return max(self.of_constant(self.mean), self.of_constant(self.mean + self.scale)) or 1.0
+
+    def of_constant(self, value: float) -> float:
+        return self(np.full(len(self.y), value))
+
+    def worst_rise(self, values: Floats, errors: Floats) -> float:
+        """The most that the risk can rise if each value is off by up to its error."""
+        own, lower, upper = (self.loss._value(self.y, values + s * errors) for s in (0, -1, 1))
+        return float(self.weights @ np.maximum(np.maximum(lower, upper) - own, 0))
+
+    def check_derivative(self) -> None:
+        """Compare a user's derivative with central differences. A wrong one gives a wrong model."""
+        if not isinstance(loss := self.loss, Smooth):
+            return
+        y, step = self.y, DIFFERENCE_STEP * min(self.scale, 1 + abs(self.initial_intercept))
+        # Off the intercept itself, where a loss such as |y − f| may have its corner.
+        f = self.initial_intercept + step * (2 + np.arange(len(y)) % 97)
+        upper, lower = loss(y, f + step), loss(y, f - step)
+        slopes, given = (upper - lower) / (2 * step), -loss._neg_derivative(y, f)
+        allowed = 0.01 * abs(slopes) + 1e-6 * abs(slopes).max() + 8 * EPSILON * abs(upper) / step
+        if (wrong := ~(np.abs(slopes - given) <= allowed)).mean() > 0.1:
+            at = int(wrong.argmax())
+            raise ValueError(
+                f"Smooth's derivative is not that of its value with respect to f: at y={y[at]:g}, "
+                f"f={f[at]:g} it is {given[at]:g}, but the value's slope is {slopes[at]:g}."
+            )
+
 
 @dataclass(frozen=True)
 class ERMSolution:
@@ -91,7 +142,7 @@ class ERMSolution:
     indefinite: bool = False
     #: Whether float32 kernel values could change a prediction by the tolerance.
     needs_float64: bool = True
-    #: With centers, the β of f in their `Basis`. None if f = 0.
+    #: With centers, the β of f in their `NystromBasis`. None if f = 0.
     coordinates: Floats | None = None
     #: With centers and a piecewise-quadratic loss, whether each α is strictly within its bounds.
     is_free: Mask | None = None
@@ -105,14 +156,12 @@ class ERMSolution:
 
 
 def solve_dual_qp(
-    gram: Gram, risk: EmpiricalRisk, lam: float, tol: float, limits: Limits, warm_start: Floats
+    gram: Gram, risk: EmpiricalRisk, tol: float, limits: Limits, lam: float, warm_start: Floats
 ) -> ERMSolution:
     """For a piecewise-quadratic loss, whose dual is a QP. `warm_start` is an α."""
     assert isinstance(risk.loss, _PiecewiseQuadratic)
-    y, rows, scale = risk.y, len(risk.y), risk.scale
-    qp = piecewise_loss(
-        y - risk.offset, risk.cost(lam), risk.loss._conjugate(y), risk.fit_intercept
-    )
+    rows, scale, conjugate = len(risk.y), risk.scale, risk.loss._conjugate(risk.y)
+    qp = piecewise_loss(risk.y - risk.offset, risk.cost(lam), conjugate, risk.fit_intercept)
     beta = np.resize(warm_start, len(qp))
     beta /= max(1, np.abs(beta).max() / np.maximum(qp.upper, -qp.lower).max())
     scaled_limits = replace(limits, callback=lambda violation: limits.callback(violation / scale))
@@ -140,39 +189,6 @@ def _rescaled(certificate: Certificate, factor: float, scale: float) -> Certific
     )
 
 
-def loss_error(risk: EmpiricalRisk, values: Floats, errors: Floats) -> float:
-    """The most that the risk can rise if each value is off by up to its error."""
-    losses, lower, upper = (risk.loss._value(risk.y, values + side * errors) for side in (0, -1, 1))
-    return float(risk.weights @ np.maximum(np.maximum(lower, upper) - losses, 0))
-
-
-def initial_intercept(risk: EmpiricalRisk) -> float:
-    """Zero or the targets' mean, whichever has the lower risk."""
-    with np.errstate(all="ignore"):
-        at_zero, at_mean = (risk(np.full(len(risk.y), level)) for level in (0, risk.mean))
-    if not (math.isfinite(at_zero) or math.isfinite(at_mean)):
-        raise ValueError(
-            "The loss is not finite where the fit starts, at f = 0. Scale the target, or use a "
-            "loss that is defined for every f."
-        )
-    return 0.0 if at_zero < at_mean or not math.isfinite(at_mean) else risk.mean
-
-
-def derivative_scale(risk: EmpiricalRisk) -> float:
-    """Σ w·|∂ℓ/∂f| at f = `initial_intercept`, the unit of a smooth loss's KKT violation."""
-    assert isinstance(risk.loss, _Differentiable)
-    level, step = initial_intercept(risk), DIFFERENCE_STEP * risk.scale
-    both = (risk.loss._neg_derivative(risk.y, np.full(len(risk.y), level + d)) for d in (0, step))
-    return max(float((risk.weights * np.abs(u)).sum()) for u in both) or 1.0
-
-
-def loss_scale(risk: EmpiricalRisk) -> float:
-    """About the loss of an error of size `scale`, the unit of the objective."""
-    if isinstance(risk.loss, _Differentiable):
-        return derivative_scale(risk) * risk.scale
-    return max(risk(np.full(len(risk.y), risk.mean + off)) for off in (0, risk.scale)) or 1.0
-
-
 def checked_neg_derivative(loss: _Differentiable, y: Floats, values: Floats) -> Floats:
     if not np.isfinite(u := loss._neg_derivative(y, values)).all():
         raise ValueError(
@@ -180,22 +196,3 @@ def checked_neg_derivative(loss: _Differentiable, y: Floats, values: Floats) -> 
             "the target and the features, or raise lam."
         )
     return u
-
-
-def check_derivative(risk: EmpiricalRisk) -> None:
-    """Compare a user's derivative with central differences. A wrong one gives a wrong model."""
-    if not isinstance(loss := risk.loss, Smooth):
-        return
-    level = initial_intercept(risk)
-    step = DIFFERENCE_STEP * min(risk.scale, 1 + abs(level))
-    # Off the level itself, where a loss such as |y − f| may have its corner.
-    f = level + step * (2 + np.arange(len(risk.y)) % 97)
-    upper, lower = loss(risk.y, f + step), loss(risk.y, f - step)
-    slopes, given = (upper - lower) / (2 * step), -loss._neg_derivative(risk.y, f)
-    allowed = 0.01 * np.abs(slopes) + 1e-6 * np.abs(slopes).max() + 8 * EPSILON * abs(upper) / step
-    if (wrong := ~(np.abs(slopes - given) <= allowed)).mean() > 0.1:
-        at = int(wrong.argmax())
-        raise ValueError(
-            f"Smooth's derivative is not that of its value with respect to f: at y={risk.y[at]:g}, "
-            f"f={f[at]:g} it is {given[at]:g}, but the value's slope is {slopes[at]:g}."
-        )

@@ -69,9 +69,8 @@ def minimize(
 
     def trial(fit: ERMSolution) -> _LamTrial:
         loss = risk(fit.fitted + fit.intercept)
-        return _LamTrial(
-            fit, fit.norm, loss, loss + _penalties(regularizer, np.array([fit.norm]))[0]
-        )
+        penalty = _penalties(regularizer, np.array([fit.norm]))[0]
+        return _LamTrial(fit, fit.norm, loss, loss + penalty)
 
     zero, sizes = np.zeros(len(risk.y)), np.sort(diagonal[(diagonal != 0) | ~diagonal.any()])
     start, largest = (_initial_lam(risk, float(sizes[at])) for at in (len(sizes) // 2, -1))
@@ -90,9 +89,8 @@ def minimize(
         if fit.stop in (Stop.MAX_ITER, Stop.MAX_TIME) or limits.is_late():
             stop = fit.stop or Stop.MAX_TIME
             break
-        bound, lam, warm_start = min(
-            _interval_bounds(path, risk, regularizer, start), key=lambda p: p[0]
-        )
+        bounds = _interval_bounds(path, risk, regularizer, start)
+        bound, lam, warm_start = min(bounds, key=lambda interval: interval[0])
         if not bound < best.objective - tol * abs(best.objective):
             stop = best.fit.stop or _stop_at_the_end(path, best, risk, regularizer)
             break
@@ -107,7 +105,7 @@ def minimize(
 def _initial_lam(risk: EmpiricalRisk, kernel_scale: float) -> float:
     """The lam at which f is about as large as the targets."""
     with np.errstate(all="ignore"):
-        lam = kernel_scale * abs(risk(np.full(len(risk.y), risk.mean))) / risk.scale**2
+        lam = kernel_scale * abs(risk.of_constant(risk.mean)) / risk.scale**2
     return lam if 0 < lam < math.inf else 1.0
 
 
@@ -127,9 +125,8 @@ def _interval_bounds(
                 lam = min(LAM_RATIO * right.fit.lam, math.sqrt(left.fit.lam * right.fit.lam))
             bounds.append((bound, lam, right.fit.alpha * (right.fit.lam / lam)))
     if last.slope and last.fit.lam > start / LAM_RANGE and not last.fit.stop:
-        bounds.append(
-            (_tail_bound(last, risk, regularizer), last.fit.lam / LAM_RATIO, last.fit.alpha)
-        )
+        bound = _tail_bound(last, risk, regularizer)
+        bounds.append((bound, last.fit.lam / LAM_RATIO, last.fit.alpha))
     return bounds
 
 

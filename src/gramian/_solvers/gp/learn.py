@@ -13,7 +13,7 @@ from gramian._gram.cpu.tiled import tiled_gram
 from gramian._gram.memory import Memory
 from gramian._runtime.limits import Limits
 from gramian._runtime.thread_pool import ThreadPool
-from gramian._solvers.gp.likelihood import FormulaCovariance, Likelihood, Maximum, maximize
+from gramian._solvers.gp.likelihood import FormulaCovariance, MarginalLikelihood, Maximum, maximize
 from gramian._types import Floats, Matrix
 from gramian.kernels import Gaussian, Kernel
 from gramian.kernels._combined import Encoded, On, Product, Scaled, Shifted, Sum
@@ -25,7 +25,7 @@ from gramian.kernels._parameters import Parameter
 MAX_EXACT_ROWS, BATCHES = 1500, 8
 # Starting points are compared on the first number of rows. A first search is on the second.
 ROWS_TO_START, ROWS_TO_WARM_UP = 200, 500
-# The noise starts at this share of the targets' variance, and stays above the second.
+# The noise starts at this fraction of the targets' variance, and stays above the second.
 FIRST_NOISE, LEAST_NOISE = 0.1, 1e-8
 # A parameter stays within this factor of its start. A weight or inverse width has its square.
 MAX_FACTOR = 1e5
@@ -86,18 +86,21 @@ def learn(
     resolved, points, _ = kernel._with_points(X, None)
     Y = _standardized_targets(y, points.shape[0])
     learner, random = Learner.of(resolved, points), np.random.default_rng(random_state)
-    likelihood = Likelihood(learner.covariance, points, Y, np.zeros(len(Y)), ThreadPool(n_jobs))
+    covariance, pool = learner.covariance, ThreadPool(n_jobs)
+    likelihood = MarginalLikelihood(covariance, points, Y, np.zeros(len(Y)), pool)
     start, bounds = learner.start(likelihood, random, deadline)
     if len(Y) > MAX_EXACT_ROWS:
-        program = bind(learner.covariance.expr, learner.covariance.values_at(start), points, points)
-        gram = tiled_gram(program, likelihood.pool, Memory(None), float64=True)
+        program = bind(covariance.expr, covariance.values_at(start), points, points)
+        gram = tiled_gram(program, pool, Memory(None), float64=True)
         likelihood = likelihood.in_batches(gram, BATCHES, random)
     best = refined(likelihood, start, bounds, deadline)
     learner.require_psd(best.theta, points)
     return learner.written_to(kernel, best.theta, keeps_amplitude=False)
 
 
-def refined(likelihood: Likelihood, start: Floats, bounds: Floats, deadline: float) -> Maximum:
+def refined(
+    likelihood: MarginalLikelihood, start: Floats, bounds: Floats, deadline: float
+) -> Maximum:
     """`maximize`, in steps that suit any number of rows."""
     unit = likelihood.Y.size
     return maximize(likelihood, start, bounds, deadline, unit, ftol=TOLERANCE, maxiter=200)
@@ -130,7 +133,7 @@ class Learner:
         return cls(kernel, FormulaCovariance(expr * amplitude, symbols.values, free, noise), owners)
 
     def start(
-        self, likelihood: Likelihood, random: np.random.Generator, deadline: float
+        self, likelihood: MarginalLikelihood, random: np.random.Generator, deadline: float
     ) -> tuple[Floats, Floats]:
         """A good θ to search from, and its bounds.
 
@@ -153,8 +156,7 @@ class Learner:
                 best = max(best, self._scored(values, sample), key=lambda scored: scored[0])
             if Limits(deadline=deadline).is_late():
                 break
-        theta = self._theta(best[1])
-        bounds = self._bounds(best[1])
+        theta, bounds = self._theta(best[1]), self._bounds(best[1])
         if len(likelihood.Y) > 2 * ROWS_TO_WARM_UP:
             sample = likelihood.on_sample(ROWS_TO_WARM_UP, random)
             theta = refined(sample, theta, bounds, deadline).theta
@@ -212,7 +214,7 @@ class Learner:
     def _theta(self, values: list[Any]) -> Floats:
         return replace(self.covariance, values=values).theta
 
-    def _scored(self, values: list[Any], sample: Likelihood) -> tuple[float, list[Any]]:
+    def _scored(self, values: list[Any], sample: MarginalLikelihood) -> tuple[float, list[Any]]:
         """The likelihood of these values, with an amplitude and a noise that suit the targets."""
         variance = float(np.square(sample.Y).mean()) or 1.0
         program = bind(self.covariance.expr, [*values[:-2], 1.0, 1.0], sample.X, sample.X)
@@ -242,9 +244,9 @@ class Learner:
 @np.errstate(all="ignore")
 def _variances(X: Any) -> Any:
     X = X.astype(float)
-    return (
-        X.var(axis=0) if isinstance(X, np.ndarray) else (X * X).mean(axis=0) - X.mean(axis=0) ** 2
-    )
+    if isinstance(X, np.ndarray):
+        return X.var(axis=0)
+    return (X * X).mean(axis=0) - X.mean(axis=0) ** 2
 
 
 def _or_one(size: Any) -> Any:

@@ -32,15 +32,14 @@ BATCH_ROWS, BATCH_TARGETS = 1000, 250
 # Beside a factorization, a long memory costs L-BFGS-B nothing. It saves an eighth of the steps.
 CORRECTIONS = 60
 
+#: From the lower triangle of W to Σ Wᵢⱼ ∂Kᵢⱼ/∂θ.
+Pullback = Callable[[Floats], Floats]
+
 
 class Covariance(Protocol):
     """K(θ) of the targets. θ holds the logarithms of the parameters that are learned."""
 
-    def matrix(self, theta: Floats, X: Any, pool: ThreadPool) -> tuple[Floats, "Pullback"]:
-        """K, and the function from the lower triangle of W to Σ Wᵢⱼ ∂Kᵢⱼ/∂θ."""
-
-
-Pullback = Callable[[Floats], Floats]
+    def matrix(self, theta: Floats, X: Any, pool: ThreadPool) -> tuple[Floats, Pullback]: ...
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,8 @@ class FormulaCovariance:
     def matrix(self, theta: Floats, X: Matrix, pool: ThreadPool) -> tuple[Floats, Pullback]:
         program, ids = bind(self.expr, values := self.values_at(theta), X, X), np.arange(X.shape[0])
         K: Any = empty_block(len(ids), np.float64)
-        tiles = program.tiles(np.float64)
-
-        for strips, team in pool.in_parts(
-            math.ceil(len(ids) / STRIP), len(ids) ** 2 * program.cost
-        ):
+        tiles, work = program.tiles(np.float64), len(ids) ** 2 * program.cost
+        for strips, team in pool.in_parts(math.ceil(len(ids) / STRIP), work):
             columns = slice(STRIP * strips.start, min(STRIP * strips.stop, len(ids)))
             tiles.store_square(ids, K, columns, len(ids), team)
         K[ids, ids] += value_of(self.noise, values)
@@ -135,7 +131,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class MarginalLikelihood:
     """log p(Y) as a function of θ: exact, or estimated from `batches`."""
 
     covariance: Covariance
@@ -212,7 +208,7 @@ class Maximum(NamedTuple):
 
 
 def maximize(
-    likelihood: Likelihood,
+    likelihood: MarginalLikelihood,
     start: Floats,
     bounds: Floats,
     deadline: float = math.inf,

@@ -21,10 +21,11 @@ from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.gp.likelihood import factoring
 from gramian._solvers.linalg import lapack
 from gramian._solvers.linalg.cholesky import chunks
+from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._solvers.linalg.pivoted_cholesky import pivoted_cholesky
 from gramian._solvers.ridge.direct import certified
 from gramian._solvers.ridge.iterative import solve_iteratively
-from gramian._solvers.ridge.problem import RidgeProblem, RidgeSolution, single_threaded_blas
+from gramian._solvers.ridge.problem import RidgeProblem, RidgeSolution
 from gramian._types import Floats
 from gramian.kernels import FromFunction, Kernel
 
@@ -116,21 +117,18 @@ class Posterior:
     ) -> RidgeSolution:
         """A⁻¹Y. Raises `LinAlgError` if A is to be factored, and is not positive definite."""
         ridge, gram = self.problem(Y), self.prior.gram(self.X, pool, float64 or self.is_factored)
-        lower = self.factor(pool) if self.is_factored else None
-        roots = np.sqrt(ridge.weights)[:, None]
+        if not self.is_factored:
+            useful = math.inf if cache_size else max(USEFUL_BYTES, USEFUL_BYTES_PER_ROW * len(Y))
+            max_bytes = min(cache_bytes(cache_size), useful)
+            with single_threaded_blas():
+                return solve_iteratively(gram, ridge, tol, limits, max_bytes, start).concluded(tol)
+        lower, roots = self.factor(pool), np.sqrt(ridge.weights)[:, None]
 
         def inverse(rhs: Floats) -> Floats:
-            assert lower is not None
             return lapack.solved(lower, lapack.solved(lower, rhs / roots), transposed=True) / roots
 
         with single_threaded_blas():
-            if self.is_factored:
-                return certified(gram, ridge, tol, inverse, math.inf)[0].concluded(tol)
-            pays = math.inf if cache_size else max(USEFUL_BYTES, USEFUL_BYTES_PER_ROW * len(Y))
-            max_bytes = min(cache_bytes(cache_size), pays)
-            return solve_iteratively(gram, ridge, tol, limits, max_bytes, start, 0, 0).concluded(
-                tol
-            )
+            return certified(gram, ridge, tol, inverse, math.inf)[0].concluded(tol)
 
     def factor(self, pool: ThreadPool) -> Floats:
         """L with LLᵀ = A."""
@@ -138,20 +136,18 @@ class Posterior:
 
     def variance(self, X: Any, pool: ThreadPool, cache_size: float | None) -> Floats:
         """At each row of X. Without a factor it is an upper bound."""
-        if self.is_factored:
-            lower = self.factor(pool)
+        # A large factorization takes all of BLAS's threads, so it must come first.
+        lower = self.factor(pool) if self.is_factored else None
 
         def explained(rows: slice) -> Floats:
             k = self.prior(X[rows], self.X)
-            if self.is_factored:
+            if lower is not None:
                 return np.asarray(np.square(lapack.solved(lower, k.T)).sum(axis=0))
             return np.array(pool.map(subspace.explained, list(k)))
 
         with single_threaded_blas():
-            if not self.is_factored:
-                subspace = cached(
-                    vars(self), "_subspace", lambda: _Subspace(self, pool, cache_size)
-                )
+            if lower is None:
+                subspace = self._subspace_for(pool, cache_size)
             step = min(ROWS_AT_ONCE, 1 + VALUES_AT_ONCE // len(self.noise))
             parts = pool.map(explained, chunks(X.shape[0], step))
             return _finite(np.maximum(self.prior.diagonal(X) - np.concatenate(parts), 0))
@@ -189,6 +185,9 @@ class Posterior:
     def _all_noise(self) -> Floats:
         return self.noise + self.prior.white_at(self.X)
 
+    def _subspace_for(self, pool: ThreadPool, cache_size: float | None) -> "_Subspace":
+        return cached(vars(self), "_subspace", lambda: _Subspace(self, pool, cache_size))
+
     def _new_factor(self, pool: ThreadPool) -> Floats:
         count = len(self.noise)
         require_factor_memory(count)
@@ -217,7 +216,7 @@ class _Subspace:
         rank = min(SUMS, int(cache_bytes(cache_size) / (40 * count))) * (count > NEIGHBORS)
         # U's columns G, made A-orthonormal, and AG.
         self._G = self._AG = np.empty((count, 0))
-        if len(rows := pivoted_cholesky(gram, rank, np.random.default_rng(0))[0]):
+        if len(rows := pivoted_cholesky(gram, rank, np.random.default_rng(0)).factor):
             Q = np.linalg.qr(rows.T)[0]
             lower = _factor_with_jitter(Q.T @ (AQ := posterior.times(Q, pool)))
             self._G, self._AG = (lapack.solved(lower, own.T).T for own in (Q, AQ))

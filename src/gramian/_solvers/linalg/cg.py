@@ -9,13 +9,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from gramian._runtime.limits import Limits, Stop
 from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.certificate import Certificate
-from gramian._types import Floats, Mask
+from gramian._types import Floats
 
 # A column stops once rᵀM⁻¹r has fallen by this factor, since only rounding is left.
 MIN_SQUARED_RESIDUAL = 1e-32
@@ -44,11 +45,14 @@ class Iterate:
     intercepts: Floats
 
 
-class SPDSystem(ABC):
+Checked = TypeVar("Checked", bound=Iterate)
+
+
+class SPDSystem(ABC, Generic[Checked]):
     """A symmetric positive definite system Ax = rhs, with one column for each target."""
 
     #: x = 0.
-    start: Iterate
+    start: Checked
     #: Whether `matvec` is as accurate as `check`.
     is_float64: bool
 
@@ -65,11 +69,11 @@ class SPDSystem(ABC):
         """M⁻¹ @ residual."""
 
     @abstractmethod
-    def check(self, solution: Floats, steps: int) -> Iterate:
+    def check(self, solution: Floats, steps: int) -> Checked:
         """The iterate with its true residual rhs − Ax, from float64 kernel values."""
 
     @abstractmethod
-    def estimate(self, start: Iterate, step: Floats, residual: Floats, steps: int) -> Iterate:
+    def estimate(self, start: Checked, step: Floats, residual: Floats, steps: int) -> Iterate:
         """The iterate `start` + `step`, with the residual that the recurrence gives."""
 
 
@@ -85,38 +89,39 @@ def conjugate_gradients(
     scale = np.abs(rhs).max(axis=0) + np.finfo(float).tiny
     solution, residual = np.zeros(rhs.shape), rhs / scale
     direction = precondition(residual)
-    rho = _dots(residual, direction)
+    rho = np.einsum("ij,ij->j", residual, direction)
     min_rho = MIN_SQUARED_RESIDUAL * np.abs(rho)
     while (active := ~(np.abs(rho) <= min_rho)).any():
         product = matvec(direction)
-        curvature = _dots(direction, product)
+        curvature = np.einsum("ij,ij->j", direction, product)
         if not ((curvature > 0) & (rho > 0))[active].all():
             raise NotPositiveDefinite
-        step_size = _divide(rho, curvature, active)
+        step_size = np.divide(rho, curvature, out=np.zeros(len(rho)), where=active)
         solution, residual = solution + step_size * direction, residual - step_size * product
         yield solution * scale, residual * scale
         preconditioned = precondition(residual)
-        last_rho, rho = rho, _dots(residual, preconditioned)
-        direction = preconditioned + _divide(rho, last_rho, active) * direction
+        last_rho, rho = rho, np.einsum("ij,ij->j", residual, preconditioned)
+        beta = np.divide(rho, last_rho, out=np.zeros(len(rho)), where=active)
+        direction = preconditioned + beta * direction
 
 
 def solve_system(
-    system: SPDSystem, warm_start: Floats | None, tol: float, limits: Limits
-) -> tuple[Iterate, tuple[Certificate, ...], Stop]:
+    system: SPDSystem[Checked], warm_start: Floats | None, tol: float, limits: Limits
+) -> tuple[Checked, tuple[Certificate, ...], Stop]:
     """The last iterate, the certificates on the way to it, and the reason to stop."""
     if warm_start is not None and not limits.is_late():
         warm = system.check(warm_start, 0)
         if warm.certificate.primal < system.start.certificate.primal:
-            found = _solve_from(system, warm, tol, limits)
+            end, history, stop = _solve_from(system, warm, tol, limits)
             # A warm start must not be the cause of a failure.
-            if found[2] <= Stop.MAX_TIME or found[0].certificate.converged:
-                return found
+            if stop <= Stop.MAX_TIME or end.certificate.converged:
+                return end, history, stop
     return _solve_from(system, system.start, tol, limits)
 
 
 def _solve_from(
-    system: SPDSystem, current: Iterate, tol: float, limits: Limits
-) -> tuple[Iterate, tuple[Certificate, ...], Stop]:
+    system: SPDSystem[Checked], current: Checked, tol: float, limits: Limits
+) -> tuple[Checked, tuple[Certificate, ...], Stop]:
     """Restart CG from the true residual until `tol` is met. If a run fails, go to float64."""
     history, stop = [current.certificate], Stop.CONVERGED
     while not current.error <= tol:
@@ -139,7 +144,7 @@ def _solve_from(
 
 
 def _run(
-    system: SPDSystem, start: Iterate, history: list[Certificate], tol: float, limits: Limits
+    system: SPDSystem[Any], start: Iterate, history: list[Certificate], tol: float, limits: Limits
 ) -> tuple[Iterate, Stop]:
     """Iterate until the recurrence meets `tol`, a limit is near, or nothing more is gained."""
     iterates = conjugate_gradients(
@@ -147,10 +152,8 @@ def _run(
     )
     latest = best = start
     first = halved_at = steps = history[-1].steps
-    target = max(
-        min(TOL_MARGIN * tol, start.error / 4),
-        0 if system.is_float64 else FLOAT32_REDUCTION * start.error,
-    )
+    floor = 0 if system.is_float64 else FLOAT32_REDUCTION * start.error
+    target = max(min(TOL_MARGIN * tol, start.error / 4), floor)
     halved_to, step_seconds, stop = math.inf, 0.0, Stop.STALLED
     try:
         while steps - halved_at < max(STALL_LIMIT, halved_at - first):
@@ -177,11 +180,3 @@ def _run(
     if best is start and latest is not start:
         history.append(replace(start.certificate, steps=steps))
     return best, stop
-
-
-def _dots(one: Floats, other: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->j", one, other))
-
-
-def _divide(numerator: Floats, denominator: Floats, active: Mask) -> Floats:
-    return np.asarray(np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=active))

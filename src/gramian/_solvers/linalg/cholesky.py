@@ -124,6 +124,14 @@ class Cholesky:
             substitute(rows[:, band], rhs[band])
 
 
+def cholesky_or_none(matrix: Floats, pool: ThreadPool, deadline: float) -> Cholesky | None:
+    """None unless the matrix is positive definite. It is overwritten either way."""
+    try:
+        return Cholesky(matrix, pool, deadline)
+    except np.linalg.LinAlgError:
+        return None
+
+
 def _substitution_blocks(rhs: Values) -> list[slice]:
     """TRSM is slower than a product, so its blocks are small, unless the calls would cost more."""
     return chunks(len(rhs), MAX_UNBLOCKED if rhs.size <= 4 * MAX_UNBLOCKED else SIDE // 2)

@@ -3,19 +3,31 @@
 A matrix's rows are contiguous, so its lower triangle is Fortran's upper one.
 """
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gramian._runtime.thread_pool import blas_threads
 from gramian._types import Floats, Values
 
 # Larger triangles are halved, which leaves most of the work to matrix products. That is a fifth
 # faster than OpenBLAS's own routines (Peise & Bientinesi, ACM Trans. Math. Softw. 44, 2017).
 MAX_UNDIVIDED = 128
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """For solvers that share their products out on the thread pool, and check for overflow."""
+    # SciPy's BLAS must be loaded before its threads can be limited.
+    import scipy.linalg  # noqa: F401
+
+    with blas_threads(1), np.errstate(all="ignore"):
+        yield
 
 
 def factor(matrix: Floats) -> bool:

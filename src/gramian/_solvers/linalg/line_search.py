@@ -12,6 +12,8 @@ MAX_SLOPE = 1e100
 # Values that differ by under this fraction are equal but for rounding.
 VALUE_TOL = 1e-9
 FLAT_TOL = 64 * EPSILON
+# The least that SciPy takes.
+ROOT_TOL = 4 * EPSILON
 
 
 def exact_line_search(
@@ -32,13 +34,7 @@ def exact_line_search(
         if last > 0:
             # SciPy leaves its function in a reference cycle, where `slope` would keep its matrices.
             length = brentq(
-                _finite_slope,
-                lower,
-                length,
-                (slope,),
-                xtol=EPSILON**2,
-                rtol=4 * EPSILON,
-                disp=False,
+                _finite_slope, lower, length, (slope,), xtol=EPSILON**2, rtol=ROOT_TOL, disp=False
             )
             break
         lower, length = length, 2 * length

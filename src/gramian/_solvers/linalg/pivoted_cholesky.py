@@ -1,13 +1,14 @@
 """Randomly pivoted Cholesky, and a preconditioner for K + alpha·W⁻¹ that is built on it.
 
-With S = √W, SKS = FᵀF + E for a factor F of few rows. The preconditioner is FᵀF + D, where D
-approximates E + alpha·I by a multiple of the identity, or by its diagonal blocks on groups of
-similar rows (Díaz, Epperly, Frangella, Tropp & Webber, arXiv 2304.12465).
+With S = √W, SKS = FᵀF + E for a factor F of few rows. The preconditioner is FᵀF + D, where D is a
+multiple of the identity (Díaz, Epperly, Frangella, Tropp & Webber, arXiv 2304.12465). For a costly
+kernel, D holds the diagonal blocks of E + alpha·I on groups of similar rows instead.
 """
 
+import contextlib
 import math
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,9 @@ NOISE_ROUNDINGS = 30
 MIN_SHIFT = 4
 # The factor stops growing once trace E is under this times alpha for each of its rows.
 TRACE_TOL = 0.05
+# The factor costs n·rank², and the passes about n/rank times n²·cost. Measured, their sum is
+# least near rank³ = this · n² · cost.
+RANK_BALANCE = 0.5
 # A task reads this many columns of the factor.
 COLUMNS_PER_TASK = 2048
 # Above this cost of a kernel value, a block-diagonal D pays: it halves the passes on images.
@@ -37,10 +41,10 @@ LEADING_ROWS = 64
 BLOCK_SHIFT = 0.1
 
 
-@dataclass(frozen=True)
-class Pivots:
-    #: The pivots, in order. F is upper triangular on these columns.
-    rows: Indices
+class PartialCholesky(NamedTuple):
+    factor: Values
+    #: In order. F is upper triangular on these columns.
+    pivots: Indices
     #: The diagonal of E.
     residual: Floats
 
@@ -52,7 +56,7 @@ def pivoted_cholesky(
     deadline: float = math.inf,
     roots: Floats | None = None,
     trace_tol: float = 0,
-) -> tuple[Values, Pivots]:
+) -> PartialCholesky:
     """F with up to `rank` rows, for S = diag(roots). Pivots are drawn in proportion to diag E.
 
     This is block RPCholesky (Chen, Epperly, Tropp & Webber, arXiv 2207.06503). It stops early at
@@ -77,15 +81,13 @@ def pivoted_cholesky(
 
         gram.pool.map(update, chunks(len(gram), COLUMNS_PER_TASK))
 
-    try:
-        while (
-            done < rank
-            and (probabilities := residual * (residual > rounding_floor)).sum() > trace_tol * done
-        ):
+    with contextlib.suppress(DeadlineExceeded):
+        while done < rank:
+            odds = residual * (residual > rounding_floor)
+            if not (trace := odds.sum()) > trace_tol * done:
+                break
             count = min(PIVOTS_AT_ONCE, rank - done)
-            drawn = np.unique(
-                random.choice(len(gram), count, p=probabilities / probabilities.sum())
-            )
+            drawn = np.unique(random.choice(len(gram), count, p=odds / trace))
             known = factor[:done, drawn]
             block = gram.block(drawn) * np.outer(scale[drawn], scale[drawn]) - known.T @ known
             chosen, lower = _independent(block, rounding_floor[drawn].max())
@@ -94,9 +96,7 @@ def pivoted_cholesky(
             eliminate(drawn[chosen], triangular_inverse(lower).astype(gram.dtype))
             order[done : done + len(chosen)] = drawn[chosen]
             done += len(chosen)
-    except DeadlineExceeded:
-        pass
-    return factor[:done], Pivots(order[:done], residual)
+    return PartialCholesky(factor[:done], order[:done], residual)
 
 
 def _independent(block: Floats, rounding_floor: float) -> tuple[Indices, Floats]:
@@ -104,41 +104,35 @@ def _independent(block: Floats, rounding_floor: float) -> tuple[Indices, Floats]
     from scipy.linalg import lapack
 
     largest = block.diagonal().max()
-    lower, order, rank, _ = lapack.dpstrf(
-        block, tol=max(rounding_floor, MIN_PIVOT * largest), lower=1
-    )
+    tol = max(rounding_floor, MIN_PIVOT * largest)
+    lower, order, rank, _ = lapack.dpstrf(block, tol=tol, lower=1)
     rank *= bool(largest > rounding_floor)
     return order[:rank] - 1, lower[:rank, :rank]
 
 
 class LowRankPreconditioner:
-    """Approximates (K + alpha·W⁻¹)⁻¹ by Woodbury's identity. F grows until `deadline`."""
+    """Approximates (K + alpha·W⁻¹)⁻¹ by Woodbury's identity, in `budget` bytes.
+
+    F grows until `deadline`.
+    """
 
     def __init__(
-        self,
-        gram: Gram,
-        weights: Floats,
-        alpha: float,
-        rank: int,
-        seed: int,
-        deadline: float = math.inf,
+        self, gram: Gram, weights: Floats, alpha: float, budget: float, seed: int, deadline: float
     ) -> None:
         # Only their ratio matters, and the factor must stay within float32's range.
         weights, alpha = weights / weights.max(), alpha / weights.max()
         self._pool, self._roots = gram.pool, np.sqrt(weights)
         diagonal, random = np.abs(weights * gram.diagonal()), np.random.default_rng(seed)
-        factor, found = pivoted_cholesky(
-            gram, rank, random, deadline, self._roots, TRACE_TOL * alpha
+        factor, self.pivots, residual = pivoted_cholesky(
+            gram, _rank(gram, budget), random, deadline, self._roots, TRACE_TOL * alpha
         )
-        self.pivots, residual = found.rows, found.residual
         #: Whether the diagonal fell further below zero than small pivots can magnify rounding.
         self.is_indefinite = bool((residual < -(gram.rounding**0.25) * diagonal.max()).any())
         if self.is_indefinite:
             # Elimination has magnified the factor, which then only harms.
             factor, residual = np.empty((0, len(gram)), gram.dtype), diagonal
             self.pivots = self.pivots[:0]
-        trace = diagonal.sum()
-        min_shift = MIN_SHIFT * float(np.finfo(gram.dtype).eps) * trace
+        min_shift = MIN_SHIFT * float(np.finfo(gram.dtype).eps) * diagonal.sum()
         mean_residual = float(np.maximum(residual, 0).mean())
         #: Whether this precision is too coarse for the small eigenvalues.
         self.needs_float64 = alpha + mean_residual < min_shift / MIN_SHIFT
@@ -147,25 +141,21 @@ class LowRankPreconditioner:
         self._blocks: list[tuple[Indices, Values]] = []
         # Only a fit that may run out of time has use for `fit_on_pivots`.
         self._pivot_columns = factor[:, self.pivots] if deadline < math.inf else None
-        if self.has_blocks(gram) and mean_residual > alpha and time.monotonic() < deadline:
+        wants_blocks = gram.cost >= MIN_COST_FOR_BLOCKS and mean_residual > alpha
+        if wants_blocks and time.monotonic() < deadline:
             self._add_blocks(gram, max(alpha + BLOCK_SHIFT * mean_residual, min_shift))
         capacitance = np.diag(np.full(len(factor), self._shift))
         add_outer(capacitance, factor, gram.pool)
         self._capacitance = Cholesky(capacitance, gram.pool)
         self.nbytes = factor.nbytes + capacitance.nbytes + sum(W.nbytes for _, W in self._blocks)
 
-    @staticmethod
-    def has_blocks(gram: Gram) -> bool:
-        return gram.cost >= MIN_COST_FOR_BLOCKS
-
     def fit_on_pivots(self, targets: Floats) -> Floats:
         """The coefficients of Nyström ridge regression, with the pivots as centers."""
         from scipy.linalg import solve_triangular
 
         assert self._pivot_columns is not None
-        solved = solve_triangular(
-            self._pivot_columns, self._projected(targets)[1], check_finite=False
-        )
+        _, coefficients = self._projected(targets)
+        solved = solve_triangular(self._pivot_columns, coefficients, check_finite=False)
         return np.asarray(self._roots[self.pivots, None] * solved)
 
     def __call__(self, residual: Floats) -> Floats:
@@ -181,9 +171,8 @@ class LowRankPreconditioner:
         vectors: Values = (self._roots[:, None] * residual).astype(factor.dtype)
         self._whiten(vectors, transposed=False)
         sums = self._pool.map(lambda part: factor[:, part] @ vectors[part], parts)
-        return vectors, self._capacitance.solve(np.sum(sums, axis=0, dtype=float)).astype(
-            factor.dtype
-        )
+        coefficients = self._capacitance.solve(np.sum(sums, axis=0, dtype=float))
+        return vectors, coefficients.astype(factor.dtype)
 
     def _whiten(self, vectors: Values, *, transposed: bool) -> None:
         def apply(block: tuple[Indices, Values]) -> None:
@@ -211,6 +200,17 @@ class LowRankPreconditioner:
 
         groups = _pca_partition(self._factor[:LEADING_ROWS].T, np.arange(len(gram)))
         self._blocks = self._pool.map(whiten, groups) if len(self._factor) else []
+
+
+def _rank(gram: Gram, max_bytes: float) -> int:
+    """The rank that takes least time in all, or else the largest that fits in memory."""
+    rows, itemsize = len(gram), np.dtype(gram.dtype).itemsize
+    best = (RANK_BALANCE * rows**2 * (gram.cost * 4 / itemsize)) ** (1 / 3)
+    row_bytes, has_blocks = itemsize * rows, gram.cost >= MIN_COST_FOR_BLOCKS
+    available = max(0, max_bytes - has_blocks * BLOCK_ROWS * row_bytes)
+    # F takes rank·row_bytes, and Woodbury's matrix 8·rank².
+    most = (math.sqrt(row_bytes**2 + 32 * available) - row_bytes) / 16
+    return int(min(rows, best, most))
 
 
 def _pca_partition(coordinates: Values, rows: Indices) -> list[Indices]:

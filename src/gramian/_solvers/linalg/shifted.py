@@ -5,7 +5,6 @@ deadlines, so that is reduced only to a band, by matrix products on the thread p
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -32,43 +31,14 @@ POWER_STEPS = 4
 ShiftedSolver = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-class Reduction(ABC):
-    #: An upper bound on ‖A‖₂, and in practice within a small factor of it.
-    norm: float
-
-    @abstractmethod
-    def apply_qt(self, vectors: Floats) -> Floats:
-        """Qᵀ @ vectors."""
-
-    @abstractmethod
-    def apply_q(self, vectors: Floats) -> Floats:
-        """Q @ vectors."""
-
-    @abstractmethod
-    def solver(self, shift: complex) -> ShiftedSolver:
-        """Multiplication by (T + shift·I)⁻¹, which is not finite where that is singular."""
-
-    @abstractmethod
-    def condition(self, shift: float) -> float:
-        """About the condition number of T + shift·I."""
-
-    @abstractmethod
-    def is_definite(self, shift: float) -> bool:
-        """Whether T + shift·I is positive definite."""
-
-    @abstractmethod
-    def inverse_diagonal(self, shift: float) -> Floats | None:
-        """The diagonal of (matrix + shift·I)⁻¹, or None where it cannot be found stably."""
-
-
-def reduction(matrix: Floats, pool: ThreadPool, deadline: float = math.inf) -> Reduction:
+def reduction(matrix: Floats, pool: ThreadPool, deadline: float = math.inf) -> "Reduction":
     """`matrix` is a lower triangle in Fortran order, and is overwritten."""
     if len(matrix) <= MAX_ROWS_FOR_EIGH:
         return _Eigendecomposition(matrix)
     return _BandReduction(matrix, pool, deadline)
 
 
-class _Eigendecomposition(Reduction):
+class _Eigendecomposition:
     """T is diagonal."""
 
     def __init__(self, matrix: Floats) -> None:
@@ -77,25 +47,28 @@ class _Eigendecomposition(Reduction):
         self._values, self._vectors = eigh(
             matrix, lower=True, overwrite_a=True, check_finite=False, driver="evd"
         )
+        #: ‖A‖₂.
         self.norm = float(np.abs(self._values).max())
 
-    def apply_qt(self, vectors: Floats) -> Floats:
-        return np.asarray(self._vectors.T @ vectors)
-
-    def apply_q(self, vectors: Floats) -> Floats:
-        return np.asarray(self._vectors @ vectors)
+    def apply_q(self, vectors: Floats, *, transposed: bool = False) -> Floats:
+        """Q @ vectors, or Qᵀ @ vectors."""
+        return np.asarray((self._vectors.T if transposed else self._vectors) @ vectors)
 
     def solver(self, shift: complex) -> ShiftedSolver:
+        """Multiplication by (T + shift·I)⁻¹, which is not finite where that is singular."""
         return lambda vectors: vectors / (self._values[:, None] + shift)
 
     def condition(self, shift: float) -> float:
+        """About the condition number of T + shift·I."""
         least = float(np.abs(self._values + shift).min())
         return (self.norm + abs(shift)) / least if least else math.inf
 
     def is_definite(self, shift: float) -> bool:
+        """Whether T + shift·I is positive definite."""
         return bool(self._values[0] + shift > 0)
 
     def inverse_diagonal(self, shift: float) -> Floats:
+        """The diagonal of (A + shift·I)⁻¹."""
         vectors = self._vectors
         return np.asarray(np.einsum("ij,ij,j->i", vectors, vectors, 1 / (self._values + shift)))
 
@@ -123,19 +96,19 @@ def _product(reflectors: list[_Reflector]) -> _Reflector:
     return _Reflector(top, V, R)
 
 
-class _BandReduction(Reduction):
+class _BandReduction:
     """The first stage of successive band reduction (Bischof, Lang & Sun, ACM TOMS 26, 2000).
 
-    It takes 4n³/3 operations, and T + shift·I then factorizes in time that is linear in n.
+    It takes 4n³/3 operations, and T + shift·I then factorizes in time that is linear in n. The
+    methods mean what those of `_Eigendecomposition` do.
     """
 
     def __init__(self, matrix: Floats, pool: ThreadPool, deadline: float) -> None:
         self._pool, self._deadline, self._size = pool, deadline, len(matrix)
         self._blocks = chunks(len(matrix), WIDTH)
         for strip in chunks(len(matrix), COLUMNS):
-            matrix[strip, strip] = (
-                np.tril(matrix[strip, strip]) + np.tril(matrix[strip, strip], -1).T
-            )
+            square = matrix[strip, strip]
+            square[:] = np.tril(square) + np.tril(square, -1).T
         self._reflectors = [
             _product([self._eliminate(matrix, block) for block in self._blocks[run]])
             for run in chunks(len(self._blocks) - 1, COLUMNS // WIDTH)
@@ -149,13 +122,18 @@ class _BandReduction(Reduction):
             values = matrix.diagonal(-offset)
             self._packed[2 * WIDTH + offset, : len(values)] = values
             self._packed[2 * WIDTH - offset, offset:] = values
+        #: An upper bound on ‖A‖₂, and in practice within a small factor of it.
         self.norm = float(np.abs(self._packed).sum(axis=0).max())
 
-    def apply_qt(self, vectors: Floats) -> Floats:
-        return self._reflected(vectors, transposed=True)
+    def apply_q(self, vectors: Floats, *, transposed: bool = False) -> Floats:
+        def part(columns: slice) -> Floats:
+            own = vectors[:, columns].copy()
+            for reflector in self._reflectors[:: 1 if transposed else -1]:
+                self._pool.check(self._deadline)
+                reflector.apply(own, transposed=transposed)
+            return own
 
-    def apply_q(self, vectors: Floats) -> Floats:
-        return self._reflected(vectors, transposed=False)
+        return np.hstack(self._pool.map(part, chunks(vectors.shape[1], COLUMNS)))
 
     def solver(self, shift: complex) -> ShiftedSolver:
         from scipy.linalg import get_lapack_funcs
@@ -189,7 +167,10 @@ class _BandReduction(Reduction):
         return not lapack.dpbtrf(lower, lower=1, overwrite_ab=1)[1]
 
     def inverse_diagonal(self, shift: float) -> Floats | None:
-        """With T + shift·I = L·diag(signs)·Lᵀ: the signed sum of squares of each row of QL⁻ᵀ."""
+        """With T + shift·I = L·diag(signs)·Lᵀ: the signed sum of squares of each row of QL⁻ᵀ.
+
+        None where that elimination, which has no pivots, would be unstable.
+        """
         steps, whitener, signs = [], np.empty((0, 0)), np.empty(0)
         for diagonal, left in zip(self._diagonal, self._left, strict=True):
             coupling = left @ whitener.T
@@ -226,16 +207,6 @@ class _BandReduction(Reduction):
         self._pool.map(fill, chunks(self._size, COLUMNS)[::-1])
         return Q
 
-    def _reflected(self, vectors: Floats, *, transposed: bool) -> Floats:
-        def part(columns: slice) -> Floats:
-            own = vectors[:, columns].copy()
-            for reflector in self._reflectors[:: 1 if transposed else -1]:
-                self._pool.check(self._deadline)
-                reflector.apply(own, transposed=transposed)
-            return own
-
-        return np.hstack(self._pool.map(part, chunks(vectors.shape[1], COLUMNS)))
-
     def _eliminate(self, matrix: Floats, block: slice) -> _Reflector:
         """Zero these columns below the band by QR, and apply its Q to both sides of the rest."""
         from scipy.linalg import lapack
@@ -259,6 +230,9 @@ class _BandReduction(Reduction):
         update = partial(_subtract_outer, rest, np.hstack([V, W]), np.hstack([W, V]))
         self._pool.map(update, strips, self._deadline)
         return _Reflector(top, V, R)
+
+
+Reduction = _Eigendecomposition | _BandReduction
 
 
 def _strip_times(lower: Floats, vectors: Floats, strip: slice) -> Floats:

@@ -142,11 +142,8 @@ def solve_penalized(problem: LassoProblem, warm_start: Floats, max_steps: int) -
             tol = POLISH_TOL
         part = replace(problem, design=problem.design[active], tol=tol)
         # A small problem is solved in one round, so its history is recorded within that.
-        solved = inner.run(
-            part,
-            _LassoPoint(point.coefficients[active], point.residual),
-            history if is_small else None,
-        )
+        start = _LassoPoint(point.coefficients[active], point.residual)
+        solved = inner.run(part, start, history if is_small else None)
         # The residual is computed afresh, so that no certificate rests on accumulated rounding.
         point = _LassoPoint(np.zeros(len(warm_start)), part.at(solved).residual)
         point.coefficients[active] = solved
@@ -173,10 +170,8 @@ def _working_set(problem: LassoProblem, coefficients: Floats, correlations: Floa
     support = int(np.count_nonzero(coefficients))
     size = min(support + max(MIN_GROWTH, int(GROWTH * support)), len(coefficients))
     norms = np.sqrt(problem.design.squared_norms)
-    slack = np.full(len(norms), np.inf)
-    np.divide(
-        problem.alpha - problem.abs_correlations(correlations), norms, out=slack, where=norms > 0
-    )
+    slack = problem.alpha - problem.abs_correlations(correlations)
+    slack = np.divide(slack, norms, out=np.full(len(norms), np.inf), where=norms > 0)
     slack[coefficients != 0] = -np.inf
     return np.sort(np.argpartition(slack, size - 1)[:size])
 

@@ -23,8 +23,7 @@ class Design:
 
     #: One row for each feature, in C order or CSR.
     columns: Matrix
-    #: √weights as a unit vector. Zeros if there is no intercept, or the columns are centered
-    #: already.
+    #: √weights as a unit vector. Zeros without an intercept, or if the columns are centered.
     intercept_column: Floats
     shifts: Floats
     squared_norms: Floats
@@ -40,15 +39,13 @@ class Design:
 
     def predictions(self, coefficients: Floats) -> Floats:
         """Aw."""
-        return np.asarray(
-            self._rows @ coefficients - (self.shifts @ coefficients) * self.intercept_column
-        )
+        shift = self.shifts @ coefficients
+        return np.asarray(self._rows @ coefficients - shift * self.intercept_column)
 
     def correlations(self, residual: Floats) -> Floats:
         """Aᵀr."""
-        return np.asarray(
-            self.columns @ residual - (self.intercept_column @ residual) * self.shifts
-        )
+        total = self.intercept_column @ residual
+        return np.asarray(self.columns @ residual - total * self.shifts)
 
     def gram(self) -> Floats:
         """AᵀA."""
@@ -94,9 +91,8 @@ class LeastSquares:
         if not isinstance(columns, np.ndarray) or columns.shape[1] <= count + len(self.targets):
             return self
         factor = _gram_factor(np.vstack([columns, self.targets]))
-        design = replace(
-            self.design, columns=factor[:count], intercept_column=np.zeros(len(factor))
-        )
+        zeros = np.zeros(len(factor))
+        design = replace(self.design, columns=factor[:count], intercept_column=zeros)
         return replace(self, design=design, targets=factor[count:])
 
 

@@ -38,11 +38,10 @@ def best_subset(
     usable = np.flatnonzero(norms)
     residuals = np.vstack([columns[usable] / norms[usable, None], target])
     unknown = np.full((1, len(usable)), np.nan)
-    search = _BranchAndBound(
-        _Nodes(np.empty((1, 0), np.int64), usable[None], residuals[None], unknown), k, lam
-    )
-    search.select_forward(limits)
-    search.run(limits)
+    root = _Nodes(np.empty((1, 0), np.int64), usable[None], residuals[None], unknown)
+    search = _BranchAndBound(root, k, lam, limits)
+    search.select_forward()
+    search.run()
 
     chosen, coefficients = search.subset, np.zeros(len(columns))
     units = columns[chosen] / norms[chosen, None]
@@ -83,9 +82,8 @@ class _Nodes:
     @cached_property
     def correlations(self) -> Floats:
         """qⱼᵀr for each orthonormalized candidate qⱼ. Adding it lowers the loss by (qⱼᵀr)²/2."""
-        return np.asarray(
-            (self.residuals[:, :-1] @ self.residuals[:, -1, :, None])[..., 0] / self.norms
-        )
+        products = self.residuals[:, :-1] @ self.residuals[:, -1, :, None]
+        return np.asarray(products[..., 0] / self.norms)
 
     def ordered(self) -> "_Nodes":
         """Sort the candidates by rising drop cost, so that most branches lack the best ones."""
@@ -93,9 +91,8 @@ class _Nodes:
         order = np.where(np.isinf(self.norms), np.inf, values).argsort()
         each = np.arange(len(order))[:, None]
         residuals = self.residuals[each, np.column_stack([order, np.full(len(order), -1)])]
-        return _Nodes(
-            self.chosen, self.candidates[each, order], residuals, self.drop_costs[each, order]
-        )
+        candidates, drop_costs = self.candidates[each, order], self.drop_costs[each, order]
+        return _Nodes(self.chosen, candidates, residuals, drop_costs)
 
     def children(
         self, parents: Indices, branches: Indices, drop_costs: Floats | None = None
@@ -113,60 +110,21 @@ class _Nodes:
         return _Nodes(chosen, self.candidates[parents, :width], rest, known)
 
 
-@dataclass(frozen=True)
-class _Bounds:
-    nodes: _Nodes
-    #: By node and branch.
-    values: Floats
-    drop_costs: Floats | None
-
-
-def _bounds(nodes: _Nodes, budget: int, lam: float, deadline: float) -> _Bounds:
-    """Lower bounds for each branch of nodes that may add up to `budget` features.
-
-    With a budget of 1 or 2 they come from enumeration. Otherwise they are the loss with all of the
-    branch's candidates, plus `_cardinality_bound`.
-    """
-    drop_costs = None
-    if budget == 1 or (budget == 2 and nodes.width <= MAX_PAIR_CANDIDATES):
-        bounds = (1 - MARGIN) * nodes.losses[:, None] - nodes.correlations**2 / 2
-        if budget == 2:
-            bounds -= np.maximum(_best_second_gains(nodes) - lam, 0)
-    else:
-        nodes = _triangular(nodes.ordered())
-        bounds, drop_costs = _losses_with_all(nodes), _drop_costs(nodes, deadline)
-        bounds[:, : drop_costs.shape[1]] += _cardinality_bound(drop_costs, budget - 1, lam)
-    bounds[np.isinf(nodes.norms)] = np.inf
-    return _Bounds(nodes, bounds + lam * (nodes.depth + 1), drop_costs)
-
-
-def _with_drop_costs(nodes: _Nodes, deadline: float) -> _Nodes:
-    """For the root. Other nodes inherit their drop costs from their parents."""
-    if not 0 < nodes.width <= nodes.residuals.shape[2]:
-        return nodes
-    return replace(nodes, drop_costs=_drop_costs(_triangular(nodes), deadline)[:, -1])
-
-
 def _best_second_gains(nodes: _Nodes) -> Floats:
     """The most that the loss falls when, after each candidate, one from before it is added."""
     units = nodes.residuals[:, :-1] / nodes.norms[..., None]
     cosines = units @ units.mT
     sines_squared = 1 - cosines**2
     gains = (nodes.correlations[:, None] - cosines * nodes.correlations[..., None]) ** 2
-    gains = np.divide(
-        gains,
-        sines_squared,
-        out=np.full_like(gains, np.inf),
-        where=sines_squared > MIN_INDEPENDENCE,
-    )
+    is_apart = sines_squared > MIN_INDEPENDENCE
+    gains = np.divide(gains, sines_squared, out=np.full_like(gains, np.inf), where=is_apart)
     return np.asarray(np.tril(gains, -1).max(axis=2) / 2)
 
 
 def _triangular(nodes: _Nodes) -> _Nodes:
     """QR: the same nodes, each in a basis whose first j vectors span its first j candidates."""
-    return replace(
-        nodes, residuals=np.asarray(np.linalg.qr(nodes.residuals.mT, mode="r")).mT.copy()
-    )
+    triangles = np.asarray(np.linalg.qr(nodes.residuals.mT, mode="r"))
+    return replace(nodes, residuals=triangles.mT.copy())
 
 
 def _losses_with_all(nodes: _Nodes) -> Floats:
@@ -212,26 +170,45 @@ def _cardinality_bound(drop_costs: Floats, budget: int, lam: float) -> Floats:
 class _OpenBranches:
     """The branches of a batch that are neither searched nor pruned, the widest first."""
 
-    def __init__(self, bounds: _Bounds, cutoff: float) -> None:
-        self._bounds = bounds
-        self._open = np.argwhere(cutoff > bounds.values.T)[::-1]
+    def __init__(
+        self, nodes: _Nodes, budget: int, lam: float, cutoff: float, deadline: float
+    ) -> None:
+        """Bound each branch from below, for nodes that may add up to `budget` features.
+
+        With a budget of 1 or 2 the bounds come from enumeration. Otherwise they are the loss with
+        all of the branch's candidates, plus `_cardinality_bound`.
+        """
+        drop_costs = None
+        if budget == 1 or (budget == 2 and nodes.width <= MAX_PAIR_CANDIDATES):
+            bounds = (1 - MARGIN) * nodes.losses[:, None] - nodes.correlations**2 / 2
+            if budget == 2:
+                bounds -= np.maximum(_best_second_gains(nodes) - lam, 0)
+        else:
+            nodes = _triangular(nodes.ordered())
+            bounds, drop_costs = _losses_with_all(nodes), _drop_costs(nodes, deadline)
+            bounds[:, : drop_costs.shape[1]] += _cardinality_bound(drop_costs, budget - 1, lam)
+        bounds[np.isinf(nodes.norms)] = np.inf
+        self._nodes, self._drop_costs = nodes, drop_costs
+        #: By node and branch.
+        self._bounds = bounds + lam * (nodes.depth + 1)
+        self._open = np.argwhere(cutoff > self._bounds.T)[::-1]
 
     def bounds(self) -> Floats:
         branches, parents = self._open.T
-        return np.asarray(self._bounds.values[parents, branches])
+        return np.asarray(self._bounds[parents, branches])
 
     def next_batch(self, cutoff: float) -> _Nodes | None:
-        self._open, nodes = self._open[self.bounds() < cutoff], self._bounds.nodes
+        self._open, nodes = self._open[self.bounds() < cutoff], self._nodes
         if not len(self._open):
             return None
         count = 1 + BATCH_VALUES // ((self._open[0, 0] + 1) * nodes.residuals.shape[2])
         (branches, parents), self._open = self._open[:count].T, self._open[count:]
-        return nodes.children(parents, branches, self._bounds.drop_costs)
+        return nodes.children(parents, branches, self._drop_costs)
 
 
 class _BranchAndBound:
-    def __init__(self, root: _Nodes, k: int, lam: float) -> None:
-        self._root, self._k, self._lam = root, k, lam
+    def __init__(self, root: _Nodes, k: int, lam: float, limits: Limits) -> None:
+        self._root, self._k, self._lam, self._limits = root, k, lam, limits
         self.subset = root.chosen[0]
         self.history: list[Certificate] = []
         # A subset replaces the incumbent only if its objective is under the cutoff.
@@ -239,42 +216,40 @@ class _BranchAndBound:
         self._stack: list[_OpenBranches] = []
         self._steps = 0
 
-    def select_forward(self, limits: Limits) -> None:
+    def select_forward(self) -> None:
         """Forward stepwise selection gives the first incumbent."""
         self._update_incumbent(node := self._root)
-        while (
-            self._budget(node) > 0
-            and node.correlations.any()
-            and time.monotonic() < limits.last_moment
-        ):
+        while self._budget(node) > 0 and node.correlations.any() and self._has_time():
             node = node.ordered()
             last = np.isfinite(node.norms).sum(axis=1) - 1
             self._update_incumbent(node := node.children(np.zeros(1, np.int64), last))
 
-    def run(self, limits: Limits) -> None:
+    def run(self) -> None:
         """The history gets an entry for each new incumbent, and when the node count doubles."""
-        last_moment = limits.last_moment
-        root = (
-            _with_drop_costs(self._root, last_moment)
-            if time.monotonic() < last_moment
-            else self._root
-        )
-        if time.monotonic() >= last_moment and self._budget(root) > 0:
+        root = self._root
+        # Other nodes inherit their drop costs from their parents.
+        if 0 < root.width <= root.residuals.shape[2] and self._has_time():
+            drop_costs = _drop_costs(_triangular(root), self._limits.last_moment)
+            root = replace(root, drop_costs=drop_costs[:, -1])
+        if not self._has_time() and self._budget(root) > 0:
             # On thousands of features even the first bound takes seconds. Zero needs none.
             self.history.append(Certificate(self._best, 0.0, 0.0, False, 0))
             return
-        self._branch(root, last_moment)
+        self._branch(root)
         self._record()
-        while self._stack and not limits.is_late():
+        while self._stack and not self._limits.is_late():
             if (nodes := self._stack[-1].next_batch(self._cutoff)) is None:
                 self._stack.pop()
                 continue
             self._update_incumbent(nodes)
-            self._branch(nodes, last_moment)
+            self._branch(nodes)
             self._steps += len(nodes.chosen)
             if self._best < self.history[-1].primal or self._steps > 2 * self.history[-1].steps:
                 self._record()
         self._record()
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._limits.last_moment
 
     def _budget(self, nodes: _Nodes) -> int:
         """How many more features these nodes could add, and still beat the incumbent."""
@@ -289,16 +264,13 @@ class _BranchAndBound:
             self.subset, self._best = nodes.chosen[nodes.losses.argmin()], value
             self._cutoff = value - TIE_TOL * (value + TIE_TOL * float(self._root.losses[0]))
 
-    def _branch(self, nodes: _Nodes, deadline: float) -> None:
+    def _branch(self, nodes: _Nodes) -> None:
         if (budget := self._budget(nodes)) > 0:
-            self._stack.append(
-                _OpenBranches(_bounds(nodes, budget, self._lam, deadline), self._cutoff)
-            )
+            deadline = self._limits.last_moment
+            self._stack.append(_OpenBranches(nodes, budget, self._lam, self._cutoff, deadline))
 
     def _record(self) -> None:
-        lowest = min(
-            (branches.bounds().min(initial=np.inf) for branches in self._stack), default=np.inf
-        )
+        lowest = min((own.bounds().min(initial=np.inf) for own in self._stack), default=np.inf)
         proven = bool(lowest >= self._cutoff)
         known = max(float(lowest), (self.history[-1].dual or 0) if self.history else 0)
         dual = self._best if proven else min(known, self._best)

@@ -13,26 +13,31 @@ C is so large that it is nearly a constraint.
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from gramian._engine.layout import as_dense
 from gramian._gram.gram import EPSILON
-from gramian._solvers.linalg.cholesky import Cholesky
+from gramian._solvers.linalg.cholesky import cholesky_or_none
+from gramian._solvers.linear import lasso
+from gramian._solvers.linear.least_squares import LeastSquares, least_squares
 from gramian._solvers.linear.svm_problem import BiasedRows, LinearSVMProblem, MarginLoss, PrimalDual
-from gramian._types import Floats, Indices, Mask
+from gramian._types import Floats, Indices, Mask, Matrix
 
-# The center moves once Newton's decrement is this share of the proximal term.
-INNER_SHARE = 0.1
+# The center moves once Newton's decrement is this fraction of the proximal term.
+INNER_TOL_RATIO = 0.1
 # rho then falls by the first factor, or by the second if the smooth problem took many steps.
 FAST_FALL, SLOW_FALL, MANY_STEPS = 0.2, 0.6, 7
 # After this many steps on one smooth problem, rho rises by this factor to make it easier.
 MAX_STEPS, RISE = 25, 30
-# If that is the first problem, rho rises to at least this share of the mean cost·‖x‖².
+# If that is the first problem, rho rises to at least this fraction of the mean cost·‖x‖².
 EASY_RHO = 1e-4
 # u is a residual divided by rho, so a smaller rho would leave it mostly rounding.
 MIN_RHO = 1e-9
-# A line search ends where this share of the slope is left.
-FLAT, MAX_LINE_STEPS = 0.01, 60
+# A line search ends where this fraction of the slope is left.
+SLOPE_TOL, MAX_LINE_STEPS = 0.01, 60
 # The order of the largest matrix that is factorized.
 MAX_ORDER = 4096
 # Up to this order the Hessian itself is factorized, even where fewer rows make it up.
@@ -40,6 +45,17 @@ SMALL_ORDER = 512
 # Nanoseconds for n³ of a Cholesky factorization, for a value of X, and for a step of Python.
 CHOLESKY_NS, VALUE_NS, PYTHON_NS = 0.02, 1.0, 5e4
 CG_TOL, MIN_CG_STEPS, MAX_CG_STEPS = 0.05, 30, 1000
+
+# Under an ℓ1 penalty, the working set is the support and as many violators, or at least this many.
+MIN_VIOLATORS = 128
+# Up to this many columns, tall data is reduced to a square through its Gram matrix.
+MAX_COLUMNS_TO_REDUCE = 1024
+# A Lasso is solved to this fraction of its first gap, in at most this many of its own steps.
+LASSO_TOL_RATIO, MAX_LASSO_STEPS = 0.02, 100
+# A weak penalty is approached from stronger ones, each this fraction of the steepest slope.
+CONTINUATION = 0.2
+# Armijo's constant of sufficient decrease, and the most backtracking steps.
+ARMIJO, MAX_HALVINGS = 0.01, 50
 
 
 class AugmentedLagrangian:
@@ -84,8 +100,8 @@ class AugmentedLagrangian:
             easy_rho = 0
 
     def _direction(self, attempt: int) -> Floats:
-        point, stiffness = self._point, self._loss.ridge + self._rho
-        return self._system.solve(point.v - point.w, self._loss.curved(point.u), stiffness, attempt)
+        point, ridge = self._point, self._loss.ridge + self._rho
+        return self._system.solve(point.v - point.w, self._loss.curved(point.u), ridge, attempt)
 
     def _decrement(self, direction: Floats) -> float:
         """Minus the slope along a direction. The smooth problem's gradient is w − v."""
@@ -96,7 +112,7 @@ class AugmentedLagrangian:
         w, u, cost = self._point.w, self._point.u, self._loss.cost
         rounding = EPSILON * (np.vdot(w, w) + self._loss.scale * (cost @ np.abs(u)).sum())
         proximal = 0 if is_last else self._rho * (cost @ (u - self._center) ** 2).sum()
-        return float(max(INNER_SHARE * proximal, rounding))
+        return float(max(INNER_TOL_RATIO * proximal, rounding))
 
     def _step(self, direction: Floats) -> float:
         """Go to the minimum along a direction, and bring u up to date. Returns the decrement."""
@@ -121,11 +137,11 @@ class AugmentedLagrangian:
         is Newton's direction if they all stayed there.
         """
         point, loss, rho = self._point, self._loss, max(fall * self._rho, self._least_rho)
-        curved, stiffness = loss.curved(point.u), loss.ridge + rho
-        change = loss.on_face(point.u - self._center, curved) * (self._rho / stiffness)
+        curved, ridge = loss.curved(point.u), loss.ridge + rho
+        change = loss.on_face(point.u - self._center, curved) * (self._rho / ridge)
         self._center, self._rho = point.u, rho
         v = point.v + self._problem.rows.combine(loss.cost[:, None] * change)
-        return self._system.solve(v - point.w, curved, stiffness, 1)
+        return self._system.solve(v - point.w, curved, ridge, 1)
 
 
 def _line_minimum(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
@@ -136,7 +152,7 @@ def _line_minimum(derivatives: Callable[[float], tuple[float, float]], first_slo
     low, high, length = 0.0, math.inf, 1.0
     for _ in range(MAX_LINE_STEPS):
         slope, curvature = derivatives(found := length)
-        if abs(slope) <= FLAT * abs(first_slope) or not curvature > 0:
+        if abs(slope) <= SLOPE_TOL * abs(first_slope) or not curvature > 0:
             break
         low, high = (length, high) if slope < 0 else (low, length)
         if high - low <= 1e-9 * low:
@@ -195,15 +211,14 @@ class LinearNewtonSystem:
         direct_ns = CHOLESKY_NS * order**3 + len(active) * rows.outer_ns * (not is_wide)
         steps = MAX_CG_STEPS if order > MAX_ORDER else int(direct_ns / (step_ns + PYTHON_NS))
         if order > MAX_ORDER or (steps >= MIN_CG_STEPS and not self._prefers_direct):
-            found, is_solved = self._by_cg(
-                right, active, curved[active], rho, CG_TOL / attempt**2, steps
-            )
+            tol = CG_TOL / attempt**2
+            found, is_solved = self._by_cg(right, active, curved[active], rho, tol, steps)
             if is_solved or order > MAX_ORDER:
                 return found
             self._prefers_direct = True
-        return (
-            self._by_rows(right, active, rho) if is_wide else self._by_hessian(right, curved, rho)
-        )
+        if is_wide:
+            return self._by_rows(right, active, rho)
+        return self._by_hessian(right, curved, rho)
 
     def _by_hessian(self, right: Floats, curved: Mask, rho: float) -> Floats:
         outputs, columns = right.shape
@@ -227,10 +242,8 @@ class LinearNewtonSystem:
     def _by_rows(self, right: Floats, active: Indices, rho: float) -> Floats:
         """(I + ZᵀZ)⁻¹ = I − Zᵀ(I + ZZᵀ)⁻¹Z, for fewer rows than columns (Woodbury's identity)."""
         rows, scales = self._rows, np.sqrt(self._cost[active] / rho)
-        products = (chosen := rows.X[active]) @ chosen.T
-        kernel = (
-            products if isinstance(products, np.ndarray) else products.toarray()
-        ) + rows.bias**2
+        chosen: Any = rows.X[active]
+        kernel = np.asarray(as_dense(chosen @ chosen.T)) + rows.bias**2
         image = scales * rows.multiply(right, active)[:, 0]
         solved = self._shifted_solve(kernel * scales * scales[:, None], image)
         return right - rows.combine((scales * solved)[:, None], active)
@@ -253,15 +266,87 @@ class LinearNewtonSystem:
 
     def _shifted_solve(self, matrix: Floats, right: Floats) -> Floats:
         """(I + matrix)⁻¹ right. Where rounding hides the I, the diagonal grows until it doesn't."""
-        diagonal, share = np.abs(matrix.diagonal()) + 1, 0.0
+        diagonal, jitter = np.abs(matrix.diagonal()) + 1, 0.0
         while True:
-            shifted = matrix.copy()
-            np.fill_diagonal(shifted, (1 + share) * diagonal)
-            try:
-                factor = Cholesky(shifted, self._rows.pool, self._deadline)
-            except np.linalg.LinAlgError:
-                if share > 1:
-                    return np.asarray(right / diagonal)
-                share = max(100 * share, len(matrix) * EPSILON)
-            else:
+            np.fill_diagonal(shifted := matrix.copy(), (1 + jitter) * diagonal)
+            if factor := cholesky_or_none(shifted, self._rows.pool, self._deadline):
                 return np.asarray(factor.solve(right[:, None])[:, 0])
+            if jitter > 1:
+                return np.asarray(right / diagonal)
+            jitter = max(100 * jitter, len(matrix) * EPSILON)
+
+
+def proximal_newton(
+    problem: LinearSVMProblem, point: PrimalDual, deadline: float
+) -> Iterator[tuple[PrimalDual, bool]]:
+    """For the squared hinge with an ℓ1 penalty (Yuan, Ho & Lin, JMLR 13, 2012).
+
+    Around w the loss is Σ cost·(y − f)² over the rows inside the margin, so each step is a Lasso on
+    those rows and a backtracking line search. It yields the iterates, and whether each gained no
+    more than the objective can resolve.
+    """
+    rows, loss = problem.rows, problem.loss
+    gram = RunningGram(rows, deadline) if rows.columns <= MAX_COLUMNS_TO_REDUCE else None
+    by_column, alpha = None, math.inf
+    while True:
+        w, v = point.w[0], point.v[0]
+        alpha = max(1.0, min(alpha, CONTINUATION * float(np.abs(v).max())))
+        weights, chosen = 2 * loss.cost * (point.u[:, 0] != 0), _working_set(w, v)
+        if gram and np.count_nonzero(weights) > 2 * rows.columns:
+            model = _reduced(gram.at(weights)[np.ix_(chosen, chosen)], w[chosen], v[chosen])
+        elif weights.any():
+            by_column = _with_bias(rows.X, rows.bias) if by_column is None else by_column
+            model = least_squares(by_column[:, chosen], loss.target[:, None], weights, False)
+        else:
+            model = None
+        direction = -point.w
+        if model:
+            direction[0, chosen] += _lasso(model, alpha, w[chosen], deadline)
+        norm_decrease = (np.abs(w) - np.abs(w + direction[0])).sum()
+        predicted = np.vdot(point.v, direction) + alpha * norm_decrease
+        first = alpha * np.abs(w).sum() + problem.loss_terms(point.f, point.u)[0]
+        df, resolution = rows.multiply(direction), 64 * EPSILON * first
+        for length in 0.5 ** np.arange(MAX_HALVINGS):
+            moved = point.w + length * direction
+            losses = problem.loss_terms(point.f + length * df, point.u)[0]
+            value = alpha * np.abs(moved).sum() + losses
+            if value <= first - ARMIJO * length * predicted + resolution:
+                break
+        point = problem.at(moved)
+        yield point, bool(first - value <= resolution)
+
+
+def _lasso(model: LeastSquares, alpha: float, start: Floats, deadline: float) -> Floats:
+    problem = lasso.LassoProblem(model.design, model.targets[0], alpha, False, 0, deadline=deadline)
+    point = problem.at(start)
+    gap = problem.relative_gap(point, model.design.correlations(point.residual))
+    problem = replace(problem, tol=LASSO_TOL_RATIO * gap)
+    return lasso.solve_penalized(problem, start, MAX_LASSO_STEPS).coefficients
+
+
+def _working_set(w: Floats, v: Floats) -> Indices:
+    support = int(np.count_nonzero(w))
+    size = min(support + max(support, MIN_VIOLATORS), len(w))
+    return np.sort(np.argpartition(np.where(w, -np.inf, -np.abs(v)), size - 1)[:size])
+
+
+def _with_bias(X: Matrix, bias: float) -> Any:
+    """Dense, or CSC."""
+    from scipy import sparse
+
+    column = np.full((X.shape[0], 1), bias)
+    if isinstance(X, np.ndarray):
+        return np.hstack([X, column])
+    return sparse.hstack([X.tocsc(), sparse.csc_array(column)], format="csc")
+
+
+def _reduced(hessian: Floats, w: Floats, neg_gradient: Floats) -> LeastSquares:
+    """A least-squares problem with this Hessian and, at w, this gradient."""
+    scales = np.sqrt(np.maximum(hessian.diagonal(), 0))
+    inverse = np.divide(1, scales, out=np.zeros(len(w)), where=scales > 0)
+    spectrum, vectors = np.linalg.eigh(hessian * inverse * inverse[:, None])
+    # Collinear columns leave eigenvalues that are only rounding.
+    roots = np.sqrt(np.maximum(spectrum, 100 * len(w) * EPSILON))
+    design = roots[:, None] * vectors.T * scales
+    target = design @ w + (inverse * neg_gradient) @ vectors / roots
+    return least_squares(design, target[:, None], np.ones(len(w)), False)

@@ -6,7 +6,7 @@ of D becomes the constraint ‖v‖∞ ≤ 1. native/linear_svm.hpp has the loss
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,9 +69,8 @@ class BiasedRows:
         rows = self.all if rows is None else rows
         out = (np.empty if where is None else np.zeros)((len(rows), len(w)))
         wanted = np.empty(0, bool) if where is None else where.ravel()
-        native.multiply_rows(
-            self.native, rows, w.ravel(), wanted, out.ravel(), self._team(out.size)
-        )
+        team = self._team(out.size)
+        native.multiply_rows(self.native, rows, w.ravel(), wanted, out.ravel(), team)
         return out
 
     def combine(self, weights: Floats, rows: Indices | None = None) -> Floats:
@@ -241,15 +240,15 @@ class LinearSVMProblem:
         blocks = rows.blocks(rows.count)
         error_of_v = EPSILON * (rows.count / blocks + blocks + loss.outputs) * mass * rows.largest
         # The terms are summed in blocks of 4,096 rows, and the penalty over the columns.
-        share = EPSILON * (min(rows.count, 4096) + rows.count / 4096 + point.w.size + 8)
-        found = self._certificate(point, self.error_of_f(point.w), error_of_v, share, steps)
+        rounding = EPSILON * (min(rows.count, 4096) + rows.count / 4096 + point.w.size + 8)
+        found = self._certificate(point, self.error_of_f(point.w), error_of_v, rounding, steps)
         assert found.dual is not None
         largest = np.abs(loss.target).max() if loss.outputs == 1 else 1
-        dual = found.dual - share * mass * float(largest) * (not self.l1 or bool(found.dual))
-        return Certificate(found.primal, dual, found.violation, False, steps)
+        dual = found.dual - rounding * mass * float(largest) * (not self.l1 or bool(found.dual))
+        return replace(found, dual=dual)
 
     def _certificate(
-        self, point: PrimalDual, error_of_f: float, error_of_v: Floats, share: float, steps: int
+        self, point: PrimalDual, error_of_f: float, error_of_v: Floats, rounding: float, steps: int
     ) -> Certificate:
         w, u, v = point.w, point.u, np.abs(point.v) + error_of_v
         if self.l1:
@@ -258,16 +257,16 @@ class LinearSVMProblem:
             violation = np.where(w, np.abs(point.v - np.sign(w)), np.abs(point.v) - 1).max()
         else:
             losses, conjugates, of_rows = self.loss_terms(point.f, u, error_of_f)
-            primal, square = np.vdot(w, w) / 2 + losses, (1 + share) * np.vdot(v, v)
+            primal, square = np.vdot(w, w) / 2 + losses, (1 + rounding) * np.vdot(v, v)
             # D(t·u) ≥ t·conjugates − ½t²‖v‖² for t in [0, 1], which helps an unfinished fit.
             t = 1 if conjugates >= square else max(conjugates, 0) / (square or 1)
             dual = t * conjugates - t * t * square / 2
             stationarity = np.linalg.norm(w - point.v) / (math.sqrt(2 * primal) or 1)
             violation = max(of_rows / self.loss.scale, stationarity)
-        primal *= 1 + share
+        primal *= 1 + rounding
         return Certificate(float(primal), float(dual), max(0.0, float(violation)), False, steps)
 
 
-def distance(certificate: Certificate) -> float:
-    """What must fall under the tolerance: the violation, and the gap as a share of the primal."""
+def kkt_error(certificate: Certificate) -> float:
+    """What must fall under `tol`: the violation, and the gap as a fraction of the primal."""
     return max(certificate.violation, (certificate.gap or 0) / (certificate.primal or 1))

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gramian._gram.centers import CenterSource, KernelSource
 from gramian._gram.gram import EPSILON, CrossGram
 from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.linalg.rounding import ROUNDINGS, product_error
-from gramian._solvers.ridge.centers import MARGIN, CenterChoice, choose_centers
+from gramian._solvers.ridge.centers import MARGIN, CenterSelector
 from gramian._solvers.ridge.problem import require_finite
 from gramian._types import Floats, Indices, Mask, Values
 
@@ -24,17 +23,7 @@ MAX_ROUNDING_OF_PENALTY = 1e-6
 SAMPLE_ROWS = 64
 
 
-@dataclass(frozen=True)
-class BasisFunctions:
-    """Functions in the span, one for each column."""
-
-    #: A row for each center.
-    coefficients: Floats
-    #: For a linear kernel, the primal weights. They keep digits that the coefficients lose.
-    weights: Floats | None = None
-
-
-class Basis(ABC):
+class NystromBasis(ABC):
     """Φ = K·Wᵀ, where K is `cross` and W whitens the centers (Williams & Seeger, NeurIPS 2000)."""
 
     cross: CrossGram
@@ -54,10 +43,8 @@ class Basis(ABC):
         """Wᵀ @ beta, whose product with K is Φβ."""
 
     @abstractmethod
-    def functions(
-        self, beta: Floats, duals: Floats | None, is_free: Mask | None = None
-    ) -> BasisFunctions:
-        """The functions Φβ. `duals` are coefficients on all rows that give about the same.
+    def coefficients(self, beta: Floats, duals: Floats | None, is_free: Mask | None) -> Floats:
+        """Of the functions Φβ, by center. `duals`, on all rows, give about the same functions.
 
         If they become the model's coefficients, only those marked `is_free` are corrected.
         """
@@ -65,6 +52,15 @@ class Basis(ABC):
     @abstractmethod
     def coordinates(self, coefficients: Floats) -> Floats:
         """The β of the function with these coefficients on the centers."""
+
+    def weights(self, beta: Floats) -> Floats | None:
+        """For a linear kernel, the primal weights. They keep digits that the coefficients lose."""
+        return None
+
+    def transposed_times(self, vectors: Floats, deadline: float) -> Floats:
+        """Φᵀ @ vectors."""
+        require_finite(sums := self.cross.to_float64().transposed_times(vectors, deadline))
+        return np.asarray(self.whiten(sums))
 
     def squared_norms(self, beta: Floats) -> Floats:
         """An upper bound on ‖f‖², which equals ‖β‖² but for the rounding of K."""
@@ -84,13 +80,13 @@ class Basis(ABC):
         return np.zeros(vectors.shape[1])
 
 
-def basis_of(source: CenterSource, drawn: Indices, candidates: Indices, deadline: float) -> Basis:
+def basis_of(
+    source: CenterSource, drawn: Indices, candidates: Indices, deadline: float
+) -> NystromBasis:
     """The basis of the `drawn` centers. Dependent ones may be replaced by other `candidates`."""
     if isinstance(source, KernelSource) and _has_primal(source, len(drawn)):
         return _LinearBasis(source, drawn, candidates, deadline)
-    require_finite(diagonal := np.abs(source.diagonal(deadline)))
-    choice = choose_centers(source, diagonal, drawn, candidates, deadline)
-    return _KernelBasis(source, diagonal, choice, deadline)
+    return _KernelBasis(source, drawn, candidates, deadline)
 
 
 def needs_primal(source: CenterSource, weights: Floats, penalty: float) -> bool:
@@ -110,7 +106,7 @@ def _has_primal(source: CenterSource, centers: int) -> bool:
     return source.is_linear and count <= min(MAX_DIRECTIONS, MAX_DIRECTION_VALUES / features)
 
 
-class _KernelBasis(Basis):
+class _KernelBasis(NystromBasis):
     """W = L⁻¹, where LLᵀ is K among the used centers.
 
     For independent centers, Φᵀv is the projection of g = Σ v·k(x, ·) on their span. Otherwise LLᵀ
@@ -119,8 +115,10 @@ class _KernelBasis(Basis):
     """
 
     def __init__(
-        self, source: CenterSource, diagonal: Floats, choice: CenterChoice, deadline: float
+        self, source: CenterSource, drawn: Indices, candidates: Indices, deadline: float
     ) -> None:
+        selector = CenterSelector(source, drawn, candidates, deadline)
+        choice, diagonal = selector.choice(), selector.diagonal
         self._source, self._choice, self._factor = source, choice, choice.factor
         self.cross, self.centers = source.cross(choice.used, deadline), choice.centers
         self._norms = np.sqrt(diagonal), np.sqrt(diagonal[choice.used])
@@ -133,12 +131,10 @@ class _KernelBasis(Basis):
     def unwhiten(self, beta: Floats) -> Floats:
         return self._factor.backward(beta)
 
-    def functions(
-        self, beta: Floats, duals: Floats | None, is_free: Mask | None = None
-    ) -> BasisFunctions:
+    def coefficients(self, beta: Floats, duals: Floats | None, is_free: Mask | None) -> Floats:
         coefficients = np.zeros((len(self.centers), beta.shape[1]))
         coefficients[self._places] = self.unwhiten(beta)
-        return BasisFunctions(coefficients)
+        return coefficients
 
     def coordinates(self, coefficients: Floats) -> Floats:
         return self._factor.transposed_times(coefficients[self._places])
@@ -158,11 +154,10 @@ class _KernelBasis(Basis):
         if (bound <= sufficient).all() or len(vectors) > self._source.max_rows_for_a_pass:
             return bound
         try:
-            direct = self._source.squared_norms(vectors, deadline) - np.square(projected).sum(
-                axis=0
-            )
+            norms = self._source.squared_norms(vectors, deadline)
         except DeadlineExceeded:
             return bound
+        direct = norms - np.square(projected).sum(axis=0)
         rounding = ROUNDINGS * EPSILON * np.square(self._norms[0][:, None] * vectors).sum(axis=0)
         return np.asarray(np.minimum(bound, np.maximum(direct, 0) + rounding))
 
@@ -171,7 +166,7 @@ class _KernelBasis(Basis):
         return np.asarray(self._choice.rounding * sizes)
 
 
-class _LinearBasis(Basis):
+class _LinearBasis(NystromBasis):
     """Φ = XQᵀ, where the rows of Q are an orthonormal basis of the centers. W is the identity.
 
     XXᵀ would lose every feature that one such as Unix time dwarfs. Dependence among rows is judged
@@ -182,22 +177,21 @@ class _LinearBasis(Basis):
         self, source: KernelSource, drawn: Indices, candidates: Indices, deadline: float
     ) -> None:
         self._points, features = source.points, source.points.shape[1]
-        self._scales = _feature_scales(
-            self._rows(_evenly_spaced(drawn, min(features, 16) * SAMPLE_ROWS))
-        )
-        scaled = source.scaled(1 / self._scales)
-        require_finite(diagonal := scaled.diagonal(deadline))
+        sample = self._rows(_evenly_spaced(drawn, min(features, 16) * SAMPLE_ROWS))
+        self._scales = _feature_scales(sample)
+        selector = CenterSelector(source.scaled(1 / self._scales), drawn, candidates, deadline)
         self._has_all_rows = len(drawn) == len(candidates)
         self.centers, self._used = drawn, drawn
         if not self._has_all_rows:
-            choice = choose_centers(scaled, diagonal, drawn, candidates, deadline)
+            choice = selector.choice()
             self.centers = choice.centers
             self._used = np.union1d(choice.used, _evenly_spaced(choice.centers, 2 * features))
         self._directions = np.eye(features)
         if len(self.centers) < features:
             self._directions = _orthonormal(self._rows(source.distinct(self.centers)))
         self.cross = source.along(self._directions, candidates[: len(self._directions)])
-        self._norms = np.sqrt(diagonal), np.linalg.norm(self._directions * self._scales, axis=1)
+        lengths = np.linalg.norm(self._directions * self._scales, axis=1)
+        self._norms = np.sqrt(selector.diagonal), lengths
 
     def whiten(self, sums: Values, deadline: float = math.inf) -> Values:
         return sums
@@ -205,10 +199,10 @@ class _LinearBasis(Basis):
     def unwhiten(self, beta: Floats) -> Floats:
         return beta
 
-    def functions(
-        self, beta: Floats, duals: Floats | None, is_free: Mask | None = None
-    ) -> BasisFunctions:
-        """The coefficients are the duals, corrected by least squares to give the weights."""
+    def coefficients(self, beta: Floats, duals: Floats | None, is_free: Mask | None) -> Floats:
+        """The duals, with the shortest correction that gives the weights."""
+        from scipy.linalg import lstsq
+
         coefficients, rows, missing = np.zeros((len(self.centers), beta.shape[1])), self._used, beta
         if self._has_all_rows and duals is not None:
             coefficients, missing = duals[self.centers], beta - self.cross.transposed_times(duals)
@@ -218,15 +212,19 @@ class _LinearBasis(Basis):
             # Too few rows cannot correct every feature, and then the largest matter most.
             factors = self._scales ** (1 if is_free is not None and len(rows) < len(beta) else -1)
             wanted = missing.T @ self._directions * factors
-            correction = _least_squares((self._rows(rows) * factors).T, wanted.T)
+            matrix = (self._rows(rows) * factors).T
+            cutoff = EPSILON * max(matrix.shape)
+            correction = lstsq(matrix, wanted.T, cutoff, lapack_driver="gelsy")[0]
             coefficients[np.searchsorted(self.centers, rows)] += correction
-        return BasisFunctions(coefficients, self._directions.T @ beta)
+        return coefficients
+
+    def weights(self, beta: Floats) -> Floats:
+        return self._directions.T @ beta
 
     def coordinates(self, coefficients: Floats) -> Floats:
         rows = np.flatnonzero(coefficients.any(axis=1))
-        return np.asarray(
-            self._directions @ (self._points[self.centers[rows]].T @ coefficients[rows])
-        )
+        weights = self._points[self.centers[rows]].T @ coefficients[rows]
+        return np.asarray(self._directions @ weights)
 
     def _rows(self, rows: Indices) -> Floats:
         return np.asarray(as_dense(self._points[rows]), float)
@@ -235,13 +233,6 @@ class _LinearBasis(Basis):
 def _evenly_spaced(rows: Indices, count: int) -> Indices:
     """Up to `count` of these rows."""
     return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]
-
-
-def _least_squares(matrix: Floats, right: Floats) -> Floats:
-    """The shortest solution, by pivoted QR."""
-    from scipy.linalg import lstsq
-
-    return np.asarray(lstsq(matrix, right, EPSILON * max(matrix.shape), lapack_driver="gelsy")[0])
 
 
 def _feature_scales(points: Floats) -> Floats:

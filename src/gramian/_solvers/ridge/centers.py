@@ -19,7 +19,7 @@ from gramian._gram.gram import EPSILON
 from gramian._runtime.limits import Limits
 from gramian._runtime.memory import require_memory
 from gramian._runtime.thread_pool import DeadlineExceeded, ThreadPool
-from gramian._solvers.linalg.cholesky import SIDE, Cholesky, chunks
+from gramian._solvers.linalg.cholesky import SIDE, Cholesky, cholesky_or_none, chunks
 from gramian._solvers.linalg.rounding import ROUNDINGS, spectrum_error
 from gramian._solvers.ridge.problem import require_finite
 from gramian._types import Floats, Indices
@@ -75,37 +75,30 @@ def draw_centers(weights: Floats, count: int, random: np.random.RandomState) -> 
     return np.sort(rows[random.permutation(len(rows))[:count]])
 
 
-def choose_centers(
-    source: CenterSource, diagonal: Floats, drawn: Indices, candidates: Indices, deadline: float
-) -> CenterChoice:
-    """The `drawn` rows, with other `candidates` in place of the dependent ones."""
-    return _CenterSelector(source, diagonal, drawn, candidates, deadline).choice()
+class CenterSelector:
+    """Puts other `candidates` in place of the `drawn` rows that are dependent."""
 
-
-class _CenterSelector:
     def __init__(
-        self,
-        source: CenterSource,
-        diagonal: Floats,
-        drawn: Indices,
-        candidates: Indices,
-        deadline: float,
+        self, source: CenterSource, drawn: Indices, candidates: Indices, deadline: float
     ) -> None:
-        self._source, self._diagonal, self._deadline = source, diagonal, deadline
-        self._drawn, self._candidates, self._distinct = drawn, candidates, source.distinct(drawn)
-        self._rounding = spectrum_error(len(self._distinct))
-        self._random = np.random.default_rng(0)
+        self._source, self._deadline, self._random = source, deadline, np.random.default_rng(0)
+        self._drawn, self._candidates = drawn, candidates
+        require_finite(diagonal := np.abs(source.diagonal(deadline)))
+        self.diagonal = diagonal
 
     def choice(self) -> CenterChoice:
-        if choice := self._independent(self._distinct):
+        self._distinct = rows = self._source.distinct(self._drawn)
+        self._rounding = spectrum_error(len(rows))
+        if choice := self._independent(rows):
             return choice
-        self._rounding, deadline = self._measured_rounding(), self._deadline
+        # A Mercer kernel's matrix has negative eigenvalues only as large as its errors.
+        self._rounding, deadline = self._jittered(rows)[1], self._deadline
         self._deadline = Limits(deadline=deadline).with_time_share(TIME_FRACTION).deadline
         with contextlib.suppress(DeadlineExceeded):
             return self._replaced()
         # The rest of the time goes to a fit on the drawn rows, of whose span nothing is known.
-        self._deadline, rows = deadline, self._distinct
-        return CenterChoice(self._drawn, rows, self._jittered(rows), self._rounding, self._diagonal)
+        self._deadline = deadline
+        return self._dependent(rows, rows, self.diagonal)
 
     def _replaced(self) -> CenterChoice:
         rows, size = self._distinct, len(self._distinct)
@@ -125,9 +118,11 @@ class _CenterSelector:
             if not len(new):
                 break
             rows = np.sort(np.r_[rows[: size - len(new)], new])
-        return CenterChoice(
-            self._padded(rows), used, self._jittered(used), self._rounding, residuals
-        )
+        return self._dependent(rows, used, residuals)
+
+    def _dependent(self, rows: Indices, used: Indices, residuals: Floats | None) -> CenterChoice:
+        factor, _ = self._jittered(used)
+        return CenterChoice(self._padded(rows), used, factor, self._rounding, residuals)
 
     def _padded(self, rows: Indices) -> Indices:
         """These rows repeated to the number drawn, or the drawn rows if none was replaced."""
@@ -137,44 +132,37 @@ class _CenterSelector:
 
     def _independent(self, rows: Indices) -> CenterChoice | None:
         """If K − δ·diag K has a Cholesky factor, K on a unit diagonal has no eigenvalue under δ."""
-        if self._factor(rows, -min(MARGIN * self._rounding, 0.5)) and (
-            factor := self._factor(rows, 0)
-        ):
+        shift = -min(MARGIN * self._rounding, 0.5)
+        if self._factor(rows, shift) and (factor := self._factor(rows, 0)):
             return CenterChoice(self._padded(rows), rows, factor, self._rounding)
         return None
 
-    def _measured_rounding(self) -> float:
-        """A Mercer kernel's matrix has negative eigenvalues only as large as its errors."""
+    def _jittered(self, rows: Indices) -> tuple[Cholesky, float]:
+        """The factor with the least jitter that gives one, and that jitter."""
         for multiple in ROUNDING_FACTORS:
-            if self._factor(self._distinct, multiple * self._rounding):
-                return multiple * self._rounding
-        raise ValueError(INDEFINITE)
-
-    def _jittered(self, rows: Indices) -> Cholesky:
-        for multiple in ROUNDING_FACTORS:
-            if factor := self._factor(rows, multiple * self._rounding):
-                return factor
+            if factor := self._factor(rows, jitter := multiple * self._rounding):
+                return factor, jitter
         raise ValueError(INDEFINITE)
 
     def _unrepresented(
         self, used: Indices, taken: Indices, wanted: int, min_pivot: float
     ) -> tuple[Floats | None, Indices]:
         """All rows' squared distances from the span, if needed, and up to `wanted` far rows."""
-        factor, source, residuals = self._jittered(used), self._source, None
+        factor, source, residuals = self._jittered(used)[0], self._source, None
         rows, size = self._candidates, SAMPLE_ROWS + SAMPLE_ROWS_EACH * wanted
         if wanted and len(rows) > 2 * size:
             rows = np.sort(self._random.choice(rows, size, replace=False))
-            left = self._diagonal[rows]
+            left = self.diagonal[rows]
             for part in chunks(size, 4 * SIDE):
                 block = source.block(rows[part], used, self._deadline)
                 left[part] -= np.square(factor.forward(block.T, self._deadline)).sum(axis=0)
-        if rows is self._candidates or (left > min_pivot * self._diagonal[rows]).sum() < wanted:
+        if rows is self._candidates or (left > min_pivot * self.diagonal[rows]).sum() < wanted:
             whitener, rows = factor.inverse(self._deadline), self._candidates
-            residuals = self._diagonal - source.squared_projections(used, whitener, self._deadline)
-            residuals = np.maximum(residuals, 0) + ROUNDINGS * EPSILON * self._diagonal
+            residuals = self.diagonal - source.squared_projections(used, whitener, self._deadline)
+            residuals = np.maximum(residuals, 0) + ROUNDINGS * EPSILON * self.diagonal
             left = residuals[rows]
-        is_far = (left > min_pivot * self._diagonal[rows]) & ~np.isin(rows, taken)
-        scores = left[is_far] / self._diagonal[rows[is_far]]
+        is_far = (left > min_pivot * self.diagonal[rows]) & ~np.isin(rows, taken)
+        scores = left[is_far] / self.diagonal[rows[is_far]]
         # Efraimidis & Spirakis's weighted draw without replacement.
         keys = self._random.exponential(size=len(scores)) / scores
         return residuals, rows[is_far][np.argsort(keys)[:wanted]]
@@ -182,10 +170,7 @@ class _CenterSelector:
     def _factor(self, rows: Indices, shift: float) -> Cholesky | None:
         matrix = self._matrix(rows)
         matrix[np.diag_indices_from(matrix)] *= 1 + shift
-        try:
-            return Cholesky(matrix, self._source.pool, self._deadline)
-        except np.linalg.LinAlgError:
-            return None
+        return cholesky_or_none(matrix, self._source.pool, self._deadline)
 
     def _matrix(self, rows: Indices) -> Floats:
         """K among these rows. One whose function is zero has 1 on the diagonal, and no effect."""
@@ -223,9 +208,8 @@ def _pivoted(
         places = done + np.argsort(-residual[done:], kind="stable")[:PIVOTS_AT_ONCE]
         known = factor[:done, places]
         block = matrix[np.ix_(order[places], order[places])] - known.T @ known
-        corner, ranks, count, _ = lapack.dpstrf(
-            block, max(min_pivot, PIVOT_THRESHOLD * largest), True
-        )
+        threshold = max(min_pivot, PIVOT_THRESHOLD * largest)
+        corner, ranks, count, _ = lapack.dpstrf(block, threshold, True)
         if not (count and block.diagonal().max() > min_pivot):
             break
         # The new pivots change places with the columns that stand first among the rest.

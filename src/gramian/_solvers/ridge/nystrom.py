@@ -1,13 +1,13 @@
 """Nyström kernel ridge on m centers, by Falkon (Rudi, Carratino & Rosasco, NeurIPS 2017).
 
-In the centers' `Basis` this is linear ridge regression: Hβ = ΦᵀWy with H = ΦᵀWΦ + alpha·I. CG is
+In a `NystromBasis` this is linear ridge regression: Hβ = ΦᵀWy with H = ΦᵀWΦ + alpha·I. CG is
 preconditioned by H on a sample of rows. Falkon's sample is the centers; a few times as many other
 rows beside them save half to three quarters of the passes. The certificate does not depend on the
 sample.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from gramian._runtime.limits import Limits
 from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.linalg.cg import Iterate, SPDSystem, solve_system
-from gramian._solvers.linalg.cholesky import SIDE, Cholesky, add_outer, chunks
+from gramian._solvers.linalg.cholesky import SIDE, Cholesky, add_outer, cholesky_or_none, chunks
 from gramian._solvers.linalg.rounding import (
     ROUNDING_GAP,
     proves_optimal,
     spectrum_error,
     squares_error,
 )
-from gramian._solvers.ridge.basis import Basis, basis_of
+from gramian._solvers.ridge.basis import NystromBasis, basis_of
 from gramian._solvers.ridge.problem import (
     OVERFLOW,
     RidgeProblem,
@@ -65,8 +65,6 @@ def solve_nystrom(
     def solve(part: RidgeProblem, warm_start: Floats | None) -> RidgeSolution:
         try:
             system = _NystromSystem(basis, part, tol, seed, limits.deadline)
-        except np.linalg.LinAlgError:
-            raise ValueError(OVERFLOW) from None
         except DeadlineExceeded:
             solution = out_of_time(part, len(drawn))
             beta, duals = np.zeros((len(basis.cross.centers), len(part.alphas))), None
@@ -74,10 +72,12 @@ def solve_nystrom(
             warm_start = None if warm_start is None else basis.coordinates(warm_start)
             end, history, stop = solve_system(system, warm_start, tol, limits)
             solution = RidgeSolution(end.solution, end.intercepts, history, stop)
-            beta, duals = end.solution, system.duals(end)
-        functions = vars(basis.functions(beta, duals))
-        require_finite(functions["coefficients"])
-        return replace(solution, centers=basis.centers, duals=duals, **functions)
+            # c = w·errors/alpha. At the optimum, f is the projection of Σ c·k(x, ·) on the span.
+            alpha, beta = part.alphas[0], end.solution
+            duals = part.weights[:, None] * end.errors / alpha if alpha else None
+        require_finite(coefficients := basis.coefficients(beta, duals, is_free=None))
+        solution = replace(solution, coefficients=coefficients, centers=basis.centers)
+        return replace(solution, weights=basis.weights(beta), duals=duals)
 
     try:
         basis = basis_of(source, drawn, np.flatnonzero(ridge.weights), limits.deadline)
@@ -86,7 +86,14 @@ def solve_nystrom(
     return for_each_alpha(ridge, tol, warm_start, solve)
 
 
-class _NystromSystem(SPDSystem):
+@dataclass(frozen=True)
+class _NystromIterate(Iterate):
+    #: y − f − b at each row, and each target's objective.
+    errors: Floats
+    objectives: Floats
+
+
+class _NystromSystem(SPDSystem[_NystromIterate]):
     """Hβ = ΦᵀWy. An intercept is eliminated by centering y and Φ.
 
     For the residual r, the objective's excess over its optimum is rᵀH⁻¹r, which is at least
@@ -95,22 +102,19 @@ class _NystromSystem(SPDSystem):
     """
 
     def __init__(
-        self, basis: Basis, ridge: RidgeProblem, tol: float, seed: int, deadline: float
+        self, basis: NystromBasis, ridge: RidgeProblem, tol: float, seed: int, deadline: float
     ) -> None:
         self._basis, self._ridge, self._tol, self._deadline = basis, ridge, tol, deadline
         self._alpha, self._total_weight = float(ridge.alphas[0]), float(ridge.weights.sum())
         self._targets = targets = ridge.centered_targets
         offset = np.full(len(targets), ridge.fit_intercept / self._total_weight)
         weighted = ridge.weights[:, None] * np.column_stack([targets, offset])
-        require_finite(sums := basis.cross.to_float64().transposed_times(weighted, deadline))
-        rhs, self._mean = np.hsplit(basis.whiten(sums), [-1])
+        rhs, self._mean = np.hsplit(basis.transposed_times(weighted, deadline), [-1])
         self._matrix = NormalMatrix(basis, ridge.weights, self._alpha, self._mean, seed, deadline)
         self.is_float64 = not self._matrix.allows_float32
         self._subsampling = self._matrix.subsampling
         #: An objective under this is the rounding of the targets' squares.
         self._negligible = EPSILON * (ridge.weights @ targets**2)
-        #: The first and the last two checked solutions, each with its errors and objectives.
-        self._checked: list[tuple[Floats, Floats, Floats]] = []
         self.start = self._certified(np.zeros(rhs.shape), targets, rhs, steps=0)
 
     def to_float64(self, limits: Limits) -> None:
@@ -122,19 +126,18 @@ class _NystromSystem(SPDSystem):
     def precondition(self, residual: Floats) -> Floats:
         return self._matrix.preconditioner.solve(residual)
 
-    def check(self, solution: Floats, steps: int) -> Iterate:
-        basis, weights = self._basis, self._ridge.weights
+    def check(self, solution: Floats, steps: int) -> _NystromIterate:
+        basis, cross = self._basis, self._basis.cross.to_float64()
         targets = self._targets + self._mean.T @ solution
-        errors, sums = basis.cross.to_float64().residuals(
-            weights, targets, basis.unwhiten(solution)
-        )
+        errors, sums = cross.residuals(self._ridge.weights, targets, basis.unwhiten(solution))
         residual = self._centered(basis.whiten(sums), errors) - self._alpha * solution
         return self._certified(solution, errors, residual, steps)
 
-    def estimate(self, start: Iterate, step: Floats, residual: Floats, steps: int) -> Iterate:
-        before = self._lookup(start)[1]
-        objectives = before - (step * (start.residual + residual)).sum(axis=0)
-        objectives = np.maximum(objectives, math.sqrt(EPSILON) * before)
+    def estimate(
+        self, start: _NystromIterate, step: Floats, residual: Floats, steps: int
+    ) -> Iterate:
+        objectives = start.objectives - (step * (start.residual + residual)).sum(axis=0)
+        objectives = np.maximum(objectives, math.sqrt(EPSILON) * start.objectives)
         bound = self._excess_bound(residual)
         excess = np.minimum(bound, self._subsampling * self._excess_estimate(residual))
         dual = np.maximum(objectives - bound, 0).sum() if self._basis.is_complete else 0
@@ -143,27 +146,21 @@ class _NystromSystem(SPDSystem):
         error = self._error(excess, objectives)
         return Iterate(start.solution + step, residual, certificate, error, start.intercepts)
 
-    def duals(self, checked: Iterate) -> Floats | None:
-        """c = w·errors/alpha. At the optimum, f is the projection of Σ c·k(x, ·) on the span."""
-        if not self._alpha:
-            return None
-        return np.asarray(self._ridge.weights[:, None] * self._lookup(checked)[0] / self._alpha)
-
-    def _certified(self, beta: Floats, errors: Floats, residual: Floats, steps: int) -> Iterate:
+    def _certified(
+        self, beta: Floats, errors: Floats, residual: Floats, steps: int
+    ) -> _NystromIterate:
         """Any u with Σ wu = 0 gives the dual bound 2uᵀWy − uᵀWu − ‖ΦᵀWu‖²/alpha.
 
-        With u = errors − s, the gap is sᵀWs + ‖r − ΦᵀWs‖²/alpha, plus `Basis.missing_norm`. s = 0
+        With u = errors − s, the gap is sᵀWs + ‖r − ΦᵀWs‖²/alpha, plus `missing_norm`. s = 0
         is tried first, and then the change that a preconditioned step makes on the sampled rows.
         """
         ridge, basis, alpha, weights = self._ridge, self._basis, self._alpha, self._ridge.weights
         intercepts = ridge.optimal_intercepts(ridge.targets) + ridge.optimal_intercepts(errors)
         errors, penalties = ridge.centered(errors), alpha * np.square(beta).sum(axis=0)
         objectives = weights @ errors**2 + penalties
-        self._checked = [*self._checked[:1], *self._checked[1:][-1:], (beta, errors, objectives)]
         rounding = squares_error(weights, errors, basis.value_errors(beta))
-        primals = (
-            objectives + rounding + np.maximum(alpha * basis.squared_norms(beta) - penalties, 0)
-        )
+        norm_rounding = np.maximum(alpha * basis.squared_norms(beta) - penalties, 0)
+        primals = objectives + rounding + norm_rounding
 
         u, corrected = errors, residual
         excess = np.minimum(self._excess_bound(residual), objectives)
@@ -192,7 +189,8 @@ class _NystromSystem(SPDSystem):
         is_proved |= bool((primals <= self._negligible).all())
         violation = math.sqrt(excess.max() / self._total_weight)
         certificate = Certificate(primal, dual, violation, error <= self._tol and is_proved, steps)
-        return Iterate(beta, residual, certificate, error, intercepts - self._mean[:, 0] @ beta)
+        intercepts -= self._mean[:, 0] @ beta
+        return _NystromIterate(beta, residual, certificate, error, intercepts, errors, objectives)
 
     def _error(self, excess: Floats, objectives: Floats) -> float:
         """At most `tol` where both the violation and the relative gap are."""
@@ -214,21 +212,27 @@ class _NystromSystem(SPDSystem):
         """ΦᵀW @ vectors for centered features, given that for plain ones."""
         return np.asarray(sums - self._mean * (self._ridge.weights @ vectors))
 
-    def _lookup(self, checked: Iterate) -> tuple[Floats, Floats]:
-        return next(own[1:] for own in self._checked if own[0] is checked.solution)
-
 
 class NormalMatrix:
     """H = ΦᵀWΦ + alpha·I, with `mean` subtracted from each row of Φ, and its preconditioner."""
 
     def __init__(
-        self, basis: Basis, weights: Floats, alpha: float, mean: Floats, seed: int, deadline: float
+        self,
+        basis: NystromBasis,
+        weights: Floats,
+        alpha: float,
+        mean: Floats,
+        seed: int,
+        deadline: float,
     ) -> None:
-        self._basis, self.weights, self._alpha, self._mean = basis, weights, alpha, mean
+        self._basis, self.weights, self.alpha, self._mean = basis, weights, alpha, mean
         self._total_weight = float(weights.sum())
         self._sample, self._sample_weights = _sample(basis.cross, weights, seed)
         preconditioner, rounding = self._float32_preconditioner(deadline)
-        self.preconditioner = preconditioner or self._factorized(basis.cross.to_float64(), deadline)
+        preconditioner = preconditioner or self._factorized(basis.cross.to_float64(), deadline)
+        if preconditioner is None:
+            raise ValueError(OVERFLOW)
+        self.preconditioner: Cholesky = preconditioner
         self.allows_float32 = rounding < MAX_ROUNDING_IN_PASSES
         #: Whether the sample is every row of positive weight, so that the preconditioner is exact.
         self.is_exact = np.array_equal(self._sample_weights, weights[weights > 0])
@@ -243,7 +247,7 @@ class NormalMatrix:
         # Centered values sum to zero, so the features that they meet need no centering.
         offsets = self._mean.T @ beta
         sums = cross.normal_times(self.weights, self._basis.unwhiten(beta), offsets, deadline)
-        return np.asarray(self._basis.whiten(sums) + self._alpha * beta)
+        return np.asarray(self._basis.whiten(sums) + self.alpha * beta)
 
     def on_sample(self, beta: Floats) -> tuple[Floats, Floats]:
         """A vector s on the sampled rows for which ΦᵀWs is about ΦᵀWΦβ, and ΦᵀWs in float64."""
@@ -256,7 +260,7 @@ class NormalMatrix:
             del block
         return s, self._basis.whiten(sums)
 
-    def _factorized(self, cross: CrossGram, deadline: float) -> Cholesky:
+    def _factorized(self, cross: CrossGram, deadline: float) -> Cholesky | None:
         """The Cholesky factor of H as the sample estimates it."""
         size = len(self._mean)
         matrix = np.zeros((size, size))
@@ -268,9 +272,9 @@ class NormalMatrix:
             del features
         # Each feature is shifted by its own size: one may dwarf the others.
         centering = EPSILON * self._total_weight * np.square(self._mean[:, 0])
-        shifts = self._alpha + SHIFT * (spectrum_error(size) * matrix.diagonal() + centering)
+        shifts = self.alpha + SHIFT * (spectrum_error(size) * matrix.diagonal() + centering)
         matrix[np.diag_indices(size)] += np.where(shifts > 0, shifts, 1)
-        return Cholesky(matrix, cross.pool, deadline)
+        return cholesky_or_none(matrix, cross.pool, deadline)
 
     def _float32_preconditioner(self, deadline: float) -> tuple[Cholesky | None, float]:
         """The preconditioner if float32 serves for it, and ‖E‖², estimated from a few rows."""
@@ -281,9 +285,7 @@ class NormalMatrix:
         errors = self._basis.whiten(cross.block(rows).T, deadline) - features
         if not np.linalg.norm(errors) < MAX_FEATURE_ERROR * np.linalg.norm(features):
             return None, math.inf
-        try:
-            preconditioner = self._factorized(cross, deadline)
-        except np.linalg.LinAlgError:
+        if (preconditioner := self._factorized(cross, deadline)) is None:
             return None, math.inf
         rounding = self._total_weight / len(rows) * np.square(preconditioner.forward(errors)).sum()
         return preconditioner if rounding < MAX_ROUNDING else None, rounding

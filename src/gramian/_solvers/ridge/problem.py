@@ -3,8 +3,7 @@
 With f = Σ cᵢ k(xᵢ, ·), the optimum solves (K + alpha·W⁻¹)c = y − b, and an intercept b adds Σc = 0.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,7 +12,6 @@ import numpy as np
 from gramian._gram.gram import EPSILON, Gram
 from gramian._runtime.caching import cached_property
 from gramian._runtime.limits import Stop
-from gramian._runtime.thread_pool import blas_threads
 from gramian._solvers.certificate import Certificate, side_by_side
 from gramian._solvers.linalg.rounding import ROUNDINGS, error_norms, proves_optimal
 from gramian._types import Floats, Indices, Mask
@@ -140,10 +138,8 @@ class RidgeCertifier:
         gap_error = rounding * (2 * np.sqrt(cross) + rounding * (weights @ norms**2))
         np.abs(residuals, out=work)
         work += np.outer(norms, rounding)
-        primal = dual + gap + shift + gap_error
-        return RidgeBounds(
-            dual + gap, gap, primal, np.maximum(dual - shift, 0), work.max(axis=0), rounding
-        )
+        primal, lower = dual + gap + shift + gap_error, np.maximum(dual - shift, 0)
+        return RidgeBounds(dual + gap, gap, primal, lower, work.max(axis=0), rounding)
 
 
 @dataclass(frozen=True)
@@ -195,12 +191,10 @@ def for_each_alpha(
     """Solve together the targets that share an alpha."""
     if (ridge.alphas == ridge.alphas[0]).all():
         return solve(ridge, warm_start).concluded(tol)
-    parts = [
-        solve(ridge.of_targets(own), None if warm_start is None else warm_start[:, own]).concluded(
-            tol
-        )
-        for own in (ridge.alphas == alpha for alpha in np.unique(ridge.alphas))
-    ]
+    parts = []
+    for own in (ridge.alphas == alpha for alpha in np.unique(ridge.alphas)):
+        start = None if warm_start is None else warm_start[:, own]
+        parts.append(solve(ridge.of_targets(own), start).concluded(tol))
     places = np.argsort(np.argsort(ridge.alphas, kind="stable"))
     weights = [part.weights for part in parts if part.weights is not None]
     return RidgeSolution(
@@ -211,19 +205,6 @@ def for_each_alpha(
         parts[0].centers,
         np.hstack(weights)[:, places] if weights else None,
     )
-
-
-@contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """The context of every solver here. The thread pool shares out the products.
-
-    Overflow raises no warning, since the solvers check for it.
-    """
-    # SciPy's BLAS must be loaded before its threads can be limited.
-    import scipy.linalg  # noqa: F401
-
-    with blas_threads(1), np.errstate(all="ignore"):
-        yield
 
 
 def require_finite(*arrays: Floats) -> None:

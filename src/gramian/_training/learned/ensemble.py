@@ -15,7 +15,7 @@ from gramian._runtime.caching import cached, cached_property, fields_only
 from gramian._runtime.limits import Limits
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.certificate import Certificate, combined
-from gramian._solvers.ridge.problem import single_threaded_blas
+from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._training.learned.basis import Basis, Rows
 from gramian._training.learned.kernel import CONSTANT, Mixture
 from gramian._training.learned.learning import chunks, learn_kernel

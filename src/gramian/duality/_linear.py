@@ -1,4 +1,4 @@
-"""Audits LinearSVC and LinearSVR."""
+"""Audits the linear models: the Lasso in both of its forms, LinearSVC and LinearSVR."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.class_weight import compute_class_weight
 
 from gramian._engine.layout import as_dense
+from gramian._estimators.lasso import Lasso
 from gramian._estimators.linear_svm import LinearSVM
 from gramian._types import Floats, Indices
 from gramian._validation import inputs
@@ -17,9 +18,99 @@ from gramian.duality._audit import (
     ROUNDING,
     Audit,
     Objectives,
+    checked_columns,
     class_numbers,
+    dense,
     require_rows,
 )
+
+# The most values of the support's columns that are held at once.
+MAX_VALUES = 1 << 24
+
+
+def audit_lasso(model: Lasso, X: Any, y: Any, sample_weight: Any) -> Audit:
+    points = model._points(X, fitting=False).astype(float, copy=False)
+    coefficients = np.atleast_2d(model.coef_).astype(float)
+    columns = checked_columns(model, y, points.shape[0], len(coefficients)).T
+    weights = inputs.checked_weights(sample_weight, points.shape[0])
+    intercepts = np.broadcast_to(model.intercept_, len(columns))
+    problems = [
+        _lasso_objectives(model, points, target, weights / weights.sum(), w, float(b))
+        for target, w, b in zip(columns, coefficients, intercepts, strict=True)
+    ]
+    return Audit(problems, knows_its_objective=True)
+
+
+def _lasso_objectives(
+    model: Lasso, X: Any, y: Floats, weights: Floats, w: Floats, b: float
+) -> Objectives:
+    residual, norm = y - X @ w - b, np.abs(w).sum()
+    primal = weights @ residual**2 / 2 + (model.alpha * norm if model.radius is None else 0)
+    # A model that is kept in float32 is the fit's answer rounded.
+    rounding = max(ROUNDING, 4 * np.finfo(model.coef_.dtype).eps)
+    value_errors = rounding * (abs(X) @ np.abs(w) + abs(b) + np.abs(y))
+    rounding_floor = float(weights @ (value_errors * (np.abs(residual) + value_errors)))
+
+    theta, y = (v - model.fit_intercept * (weights @ v) for v in (residual, y))
+    correlations, size = X.T @ (weights * theta), weights @ y**2
+    errors = abs(X).T @ (weights * value_errors)
+    abs_correlations = np.maximum(correlations, 0) if model.positive else np.abs(correlations)
+    feasible, alpha = not (model.positive and (w < 0).any()), model.alpha
+    if model.radius is not None:
+        alpha = abs_correlations.max() * math.isclose(norm, model.radius, rel_tol=1e-6)
+        feasible &= norm <= (1 + 1e-6) * model.radius
+    on_support = np.abs(correlations - alpha * np.sign(w))
+    violations = np.where(w != 0, on_support, abs_correlations - alpha)
+    violation = float(violations.max(initial=0))
+    if model.certificate_.dual is None:
+        # Without a penalty there is no dual, and the gradient is held to the tolerance.
+        norms = np.sqrt(size * (weights @ (X.multiply(X) if hasattr(X, "multiply") else X * X)))
+        limits = (model.tol + rounding) * norms + np.finfo(float).tiny
+        ratio, least = ((values / limits).max() for values in (violations, violations - errors))
+        return Objectives(primal, None, violation, ratio, ratio - least, feasible, rounding_floor)
+    limit = (model.tol + 100 * rounding) * size + rounding_floor + np.finfo(float).tiny
+    dual = _lasso_dual(model, X, y, weights, theta, 0)
+    if primal - dual > limit:
+        refined = _newton_residual(model, X, weights, theta, w, alpha)
+        dual = max(dual, _lasso_dual(model, X, y, weights, refined, 0))
+    dual_error = max(_lasso_dual(model, X, y, weights, theta, errors) - dual, 0)
+    ratios = (primal - dual) / limit, dual_error / limit
+    return Objectives(primal, dual, violation, *ratios, feasible, rounding_floor)
+
+
+def _lasso_dual(
+    model: Lasso, X: Any, y: Floats, weights: Floats, theta: Floats, errors: Any
+) -> float:
+    """yᵀθ − ½‖θ‖², less radius·‖Xᵀθ‖∞ if constrained, at the best feasible multiple of θ.
+
+    Each correlation Xⱼᵀθ is first reduced by its entry of `errors`.
+    """
+    correlations = X.T @ (weights * theta)
+    dual_norm = max(((correlations if model.positive else np.abs(correlations)) - errors).max(), 0)
+    alignment, square = weights @ (theta * y), weights @ theta**2
+    if model.radius is not None:
+        slope = max(alignment - model.radius * dual_norm, 0)
+        return float(slope**2 / (2 * square)) if square else 0.0
+    scale = model.alpha / dual_norm if dual_norm > model.alpha else 1
+    return float(scale * alignment - scale**2 * square / 2)
+
+
+def _newton_residual(
+    model: Lasso, X: Any, weights: Floats, theta: Floats, w: Floats, alpha: float
+) -> Floats:
+    """The residual after Newton's step on the support, which undoes the rounding of w.
+
+    Under a small alpha, that rounding alone can leave the residual far from feasible.
+    """
+    support = np.flatnonzero(w)
+    if not 0 < len(theta) * len(support) <= MAX_VALUES:
+        return theta
+    columns = dense(X[:, support])
+    columns -= model.fit_intercept * (weights @ columns)
+    norms = np.sqrt(weights @ columns**2) + np.finfo(float).tiny
+    columns /= norms
+    excess = columns.T @ (weights * theta) - alpha * np.sign(w[support]) / norms
+    return np.asarray(theta - columns @ np.linalg.lstsq(columns.T * weights @ columns, excess)[0])
 
 
 @dataclass(frozen=True)
@@ -34,7 +125,7 @@ class _LossTerms:
     #: The row's term in the dual at t·u is t·linear − t²·quadratic.
     linear: Floats
     quadratic: Floats
-    #: Of the KKT conditions between f and u, as a share of the unit of f.
+    #: Of the KKT conditions between f and u, as a fraction of the unit of f.
     violations: Floats
     unit: float
     feasible: bool
@@ -61,7 +152,7 @@ def audit_linear_svm(model: LinearSVM, X: Any, y: Any, sample_weight: Any) -> Au
         problems = [_residual_terms(target, f[:, 0], stored[:, 0], cost, squared, model.epsilon)]
     w = np.column_stack([coefficients, intercepts / model.intercept_scaling])
     for terms, own in zip(problems, np.split(w, len(problems)), strict=True):
-        audit.problems.append(_objectives(model, points, own, terms))
+        audit.problems.append(_svm_objectives(model, points, own, terms))
 
     alpha = np.column_stack([own.cost[:, None] * own.u for own in problems])
     audit.alpha = np.abs(alpha) if is_classifier(model) else alpha
@@ -89,11 +180,10 @@ def _classifier_terms(
         cost, squared = 2 * cost, False
     if f.shape[1] == 1:
         return [_residual_terms(2.0 * labels - 1, f[:, 0], stored[:, 0], cost, squared, None)]
+    members = np.arange(f.shape[1])[:, None] == labels
     return [
         _residual_terms(2.0 * own - 1, values, duals, np.where(own, cost, plain), squared, None)
-        for own, values, duals in zip(
-            np.arange(f.shape[1])[:, None] == labels, f.T, stored.T, strict=True
-        )
+        for own, values, duals in zip(members, f.T, stored.T, strict=True)
     ]
 
 
@@ -127,7 +217,7 @@ def _multiclass_terms(labels: Indices, f: Floats, stored: Floats, cost: Floats) 
     return _LossTerms(cost, slack, losses, u, *terms, violations, 1, bool(feasible))
 
 
-def _objectives(model: LinearSVM, X: Any, w: Floats, terms: _LossTerms) -> Objectives:
+def _svm_objectives(model: LinearSVM, X: Any, w: Floats, terms: _LossTerms) -> Objectives:
     bias, cost = model.intercept_scaling * model.fit_intercept, terms.cost
 
     def combined(matrix: Any, weights: Floats) -> Floats:
@@ -139,9 +229,8 @@ def _objectives(model: LinearSVM, X: Any, w: Floats, terms: _LossTerms) -> Objec
     u_error = ROUNDING * np.abs(terms.u) + 2 * f_error * (quadratic > 0)
     v_error = np.linalg.norm(combined(sizes, cost[:, None] * u_error))
     near = terms.slack > -2 * (f_error := f_error.max(axis=1))
-    rounding_floor = float(
-        cost @ (near * f_error * (2 * np.abs(terms.u).max(axis=1) + 2 * (not quadratic)))
-    )
+    slopes = 2 * np.abs(terms.u).max(axis=1) + 2 * (not quadratic)
+    rounding_floor = float(cost @ (near * f_error * slopes))
     if model._is_l1():
         primal, t = np.abs(w).sum() + cost @ terms.losses, 1 / max(1, np.abs(v).max())
         violation = np.where(w != 0, np.abs(v - np.sign(w)), np.abs(v) - 1).max(initial=0)
@@ -153,8 +242,5 @@ def _objectives(model: LinearSVM, X: Any, w: Floats, terms: _LossTerms) -> Objec
         size = math.sqrt(2 * primal) or 1
         violation = max(terms.violations[cost > 0].max(initial=0), np.linalg.norm(w - v) / size)
         error = v_error / size + 2 * f_error.max() / terms.unit
-    dual = t * linear - t**2 * quadratic
-    share, rounding = violation / model.tol, error / model.tol
-    return Objectives(
-        primal, dual, float(violation), share, rounding, terms.feasible, rounding_floor
-    )
+    dual, ratios = t * linear - t**2 * quadratic, (violation / model.tol, error / model.tol)
+    return Objectives(primal, dual, float(violation), *ratios, terms.feasible, rounding_floor)
