@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gramian._expansion import Expansion
 from gramian._formats.model_file import Record, named_fields, require_known
 from gramian._solvers.certificate import Certificate
-from gramian._validation.parameters import Rule, check_parameters
+from gramian._validation.parameters import check_parameters
 from gramian.kernels._columns import Schema
 from gramian.kernels._kernel import KERNELS
 
@@ -49,13 +49,9 @@ def estimator_record(
     cls: type,
     fields_of: Callable[[Any], dict[str, Any]],
     set_fitted: Callable[..., None],
-    **rules: Rule,
 ) -> Record:
-    """`set_fitted(estimator, history, **fields_of(original))` must make a fitted copy.
-
-    A `KernelModel` knows the `rules` of its parameters itself.
-    """
-    rules |= getattr(cls, "_rules", {})
+    """`set_fitted(estimator, history, **fields_of(original))` must make a fitted copy."""
+    rules = getattr(cls, "_rules", {})
 
     def fields(estimator: BaseEstimator) -> dict[str, Any]:
         check_is_fitted(estimator, "history_")
