@@ -6,19 +6,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import gramian
 from benchmarks.comparison import Comparison, best_time
 from benchmarks.workloads import GROUPS, Split, Workload
-from gramian._native import native
 
-#: The native calls whose work the threads share.
-PARALLEL = (
-    *("store", "store_square", "product", "product_in_pieces", "two_way_product"),
-    *("stored_product", "linear_product"),
-)
 # Shorter fits are not expected to gain much from a second thread.
 LONG_FIT = 1.0
 ON_A_BUSY_MACHINE = ("ijcnn1", "digits")
@@ -28,17 +20,14 @@ def measure(data: Path) -> list[Comparison]:
     comparisons = []
     for name, work in GROUPS["workloads"].items():
         split = work.data(data)
-        with _stopwatch() as parallel:
-            alone = best_time(_fit(work, split, n_jobs=1), seconds=0, repeats=1)
-        if alone > LONG_FIT:
-            # Pairs of classes run side by side, with their serial parts.
-            is_single = work.estimator == "SVR" or len(set(split.y)) == 2
-            note = f"{1 - sum(parallel) / alone:.0%} is serial" if is_single else ""
-            both = best_time(_fit(work, split, n_jobs=2), seconds=0, repeats=1)
+        if best_time(_fit(work, split, n_jobs=1), seconds=0, repeats=1) > LONG_FIT:
+            both, alone = _in_turns(_fit(work, split, 2), _fit(work, split, 1), repeats=2)
+            # Amdahl's law, solved for the serial share (Karp & Flatt, CACM 33, 1990).
+            note = f"{max(0, 2 * both / alone - 1):.0%} is serial"
             comparisons.append(Comparison(f"{name}, two threads", "one", both, alone, note=note))
         if name in ON_A_BUSY_MACHINE:
             with _busy_cores():
-                times = [best_time(_fit(work, split, n_jobs), repeats=3) for n_jobs in (None, 1)]
+                times = _in_turns(_fit(work, split, None), _fit(work, split, 1), repeats=5)
             comparisons.append(
                 Comparison(f"{name}, while all cores are busy", "one thread", *times)
             )
@@ -50,22 +39,10 @@ def _fit(work: Workload, split: Split, n_jobs: int | None) -> Callable[[], objec
     return lambda: model.fit(split.X, split.y)
 
 
-@contextlib.contextmanager
-def _stopwatch() -> Iterator[list[float]]:
-    """The seconds of each parallel call."""
-    seconds = []
-
-    def timed(function: Callable) -> Callable:
-        def call(*arguments: Any) -> Any:
-            start = time.perf_counter()
-            result = function(*arguments)
-            seconds.append(time.perf_counter() - start)
-            return result
-
-        return call
-
-    with mock.patch.multiple(native, **{name: timed(getattr(native, name)) for name in PARALLEL}):
-        yield seconds
+def _in_turns(*fits: Callable[[], object], repeats: int) -> list[float]:
+    """The best time of each. Taking turns evens out the machine's changes of speed."""
+    times = [[best_time(fit, seconds=0.2, repeats=1) for fit in fits] for _ in range(repeats)]
+    return [min(own) for own in zip(*times, strict=True)]
 
 
 @contextlib.contextmanager
