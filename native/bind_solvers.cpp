@@ -3,7 +3,7 @@
 
 #include "binding.hpp"
 #include "descent.hpp"
-#include "working_set.hpp"
+#include "rounds.hpp"
 
 namespace gramian {
 // Each instruction set's module binds classes of its own.
@@ -188,7 +188,8 @@ nb::object choose(BoundWorkingSet& set, std::optional<Doubles> similarity) {
   if (similarity) require_size(set.order, *similarity);
   const auto& rows = [&]() -> auto& {
     GilReleased unlocked;
-    return set.choose(similarity ? similarity->data() : nullptr);
+    set.choose(similarity ? similarity->data() : nullptr);
+    return set.take();
   }();
   return as_array(rows);
 }
@@ -202,14 +203,31 @@ nb::object solve_chosen(BoundWorkingSet& set, Array2<const T> block, double tol,
     GilReleased unlocked;
     set.solve(values, {tol, max_steps, false, nullptr, 0}, own);
   }
-  if (!set.has_moved()) return nb::none();
+  if (!set.find_step()) return nb::none();
   return nb::make_tuple(as_array(set.columns()), as_array(set.weights()));
+}
+
+template <class T>
+Index run_rounds(BoundWorkingSet& set, const Gram<T>& gram, Array2<T> block, double tol,
+                 Index max_steps, std::tuple<Index, double, Index, double> effort,
+                 Array<Index> stats, Team* team) {
+  constexpr Index size = WorkingSet::kMostChosen;
+  require(size_t(gram.points().size) == set.order, "the Gram is not the problem's");
+  require(checked(block, size + 1, size + 1).stride >= block_stride(size),
+          "the block is too small");
+  Stats& own = *as_structs<Stats>(stats, 1);
+  GilReleased unlocked;
+  const Goal goal{tol, max_steps, false, nullptr, 0};
+  const auto [rounds, values, max_active, seconds] = effort;
+  return Rounds<T>(set, gram, block.data(), team)
+      .run(goal, {rounds, values, max_active, seconds}, own);
 }
 
 void apply(BoundWorkingSet& set, Doubles sums, Doubles errors) {
   require_size(set.order, sums, errors);
   GilReleased unlocked;
-  set.apply(sums.data(), errors.data());
+  set.move();
+  subtract_product(set.problem(), sums.data(), errors.data());
 }
 
 void descend(Doubles values, Array<const int32_t> rows, Indices starts, Doubles shifts,
@@ -254,7 +272,10 @@ void define_solvers(nb::module_& module) {
            nb::arg().noconvert())
       .def("solve", solve_chosen<double>, nb::arg().noconvert(), nb::arg(), nb::arg(),
            nb::arg().noconvert())
-      .def("apply", apply);
+      .def("apply", apply)
+      .def("run", run_rounds<float>)
+      .def("run", run_rounds<double>);
+  module.attr("MAX_WORKING_SET") = WorkingSet::kMostChosen;
   define(
       module, "new_working_set",
       +[](const StateArrays& state, size_t order) { return new BoundWorkingSet(state, order); });

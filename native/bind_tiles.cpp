@@ -2,8 +2,8 @@
 #include "binding.hpp"
 #include "gradient.hpp"
 #include "linear.hpp"
-#include "products.hpp"
 #include "stored.hpp"
+#include "tiled_gram.hpp"
 
 namespace gramian {
 namespace {
@@ -142,6 +142,44 @@ void two_way_product(const Program& program, const Tables<T>& left, Indices rows
   sum_tiles_both_ways(request, forward, back);
 }
 
+using LeafArrays = std::optional<std::pair<Array<const uint16_t>, Array2<const float>>>;
+
+template <class T>
+Gram<T>* new_gram(const Program& program, const Tables<T>& tables, Indices points,
+                  std::optional<std::pair<Doubles, Doubles>> known, LeafArrays leaves) {
+  // Keeps the arrays alive.
+  struct Bound : TiledGram<T> {
+    using TiledGram<T>::TiledGram;
+    std::tuple<Tables<T>, Indices, decltype(known), LeafArrays> arrays;
+  };
+  Request<T> request = checked<T>(program, tables, points, tables, points, {});
+  const Index count = request.right[0].rows;
+  RowBounds bounds{};
+  if (known) {
+    require_size(count, known->first, known->second);
+    bounds = {nullptr, known->first.data(), known->second.data()};
+  }
+  Leaves own;
+  if (leaves) {
+    const auto& [of, far] = *leaves;
+    require_size(count, of);
+    own = {of.data(), checked(far, far.shape(0), far.shape(0)), Index(far.shape(0))};
+    require(*std::max_element(own.of, own.of + count) < own.count, "an index is out of range");
+  }
+  auto* gram = new Bound(std::move(request), bounds, own);
+  gram->arrays = {tables, points, known, leaves};
+  return gram;
+}
+
+template <class T>
+void multiply(const Gram<T>& gram, Indices rows, Indices columns, Doubles weights,
+              Array<double> sums, Array<double> errors, Team* team) {
+  const Span down = checked(rows, gram.points().size), across = checked(columns, gram.all_points());
+  require_size(across.size, weights), require_size(gram.points().size, sums, errors);
+  GilReleased unlocked;
+  gram.multiply({down, across, weights.data(), sums.data(), errors.data()}, team);
+}
+
 void gradient(const Program& program, const Tables<double>& tables, Indices rows, Indices columns,
               const Callbacks<double>& callbacks, Array2<const double> weights,
               Array<double> by_coefficient, const std::vector<Array2<double>>& by_point) {
@@ -228,6 +266,21 @@ void compress(Array2<const double> dense, Array<double> values, Array<int32_t> f
     }
 }
 
+// Rows of `words` are padded with zeros, to a multiple of eight features.
+double pack_bytes(Array2<const double> dense, double unit, Array2<int32_t> words,
+                  Array<double> norms) {
+  const Index count = norms.size(), width = dense.shape(1);
+  const auto in = checked(dense, count, width);
+  const auto out = checked(words, count, round_up(width, 8) / kFeaturesPerWord);
+  GilReleased unlocked;
+  double worst = 0, error;
+  for (Index r = 0; r < count; ++r) {
+    std::tie(error, norms(r)) = to_bytes(in[r], width, unit, out[r]);
+    worst = std::max(worst, error);
+  }
+  return worst;
+}
+
 // Sums of squares between consecutive `starts`, in float64 and in an order fixed for each row.
 template <class T>
 void squared_norms(Array<const T> values, Indices starts, Array<double> norms) {
@@ -249,6 +302,9 @@ void squared_norms(Array<const T> values, Indices starts, Array<double> norms) {
 
 template <class T>
 void define_typed(nb::module_& module) {
+  nb::class_<Gram<T>>(module, sizeof(T) == 4 ? "Gram32" : "Gram64");
+  define(module, "multiply", multiply<T>);
+  define(module, "new_gram", new_gram<T>);
   define(module, "store", store<T>);
   define(module, "store_square", store_square<T>);
   define(module, "product", product<T>);
@@ -266,6 +322,7 @@ void define_tiles(nb::module_& module) {
   define_typed<double>(module);
   define(module, "gradient", gradient);
   define(module, "linear_product", linear_product);
+  define(module, "pack_bytes", pack_bytes);
   define(module, "compress", compress);
   module.attr("FAST_BYTES") = has_fast_bytes();
   module.attr("FEATURES_PER_WORD") = kFeaturesPerWord;

@@ -17,14 +17,16 @@ class IndicatorPanels {
   }
 
   void pack(Span columns) {
-    toggle(columns_);
-    toggle(columns_ = columns);
+    toggle({columns_, width_});
+    toggle(columns);
+    std::copy_n(columns.ids, width_ = columns.size, columns_);
   }
 
   template <class Term>
   void sum(const Table<T>& left, Span rows, T* tile) const {
-    columns_.size > kTileColumns / 2 ? count<kTileColumns>(left, rows, tile)
-                                     : count<kTileColumns / 2>(left, rows, tile);
+    rows.size = std::min(rows.size, kTileRows);
+    width_ > kTileColumns / 2 ? count<kTileColumns>(left, rows, tile)
+                              : count<kTileColumns / 2>(left, rows, tile);
   }
 
  private:
@@ -60,7 +62,8 @@ class IndicatorPanels {
 
   Table<T> table_;
   Buffer<uint32_t> strips_;
-  Span columns_{};
+  // The points that are in the strips.
+  Index columns_[kTileColumns] = {}, width_ = 0;
 };
 
 }  // namespace gramian

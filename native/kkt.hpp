@@ -229,11 +229,8 @@ inline Assessment assess(const Problem& p) {
     const auto [begin, end] = p.range(g);
     for (Index i = begin; i < end; i += kLanes<double>) {
       // Zeros past the end are a variable that is fixed at zero, and adds nothing.
-      const auto from = [&, count = end - i](const double* values) {
-        if (count >= kLanes<double>) return load(values + i);
-        Vec<double> some = {};
-        std::memcpy(&some, values + i, count * sizeof(double));
-        return some;
+      const auto from = [&, count = end - i](const double* all) {
+        return load_some(all + i, count);
       };
       const Vec<double> beta = from(p.beta), neg_gradient = from(p.neg_gradient), zero = {};
       const Vec<double> slope = neg_gradient - b, error = from(p.error), linear = from(p.linear);

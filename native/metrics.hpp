@@ -79,80 +79,133 @@ class DensePanels {
   // This many features of a panel stay in the first-level cache.
   static constexpr Index kDepth = 16384 / (kPanel * sizeof(T));
 
-  explicit DensePanels(const Table<T>& table)
-      : table_(table), packed_(table.width * kTileColumns) {}
+  // Packing flips these bits of each integer. Wide panels that serve `dots_only` are streamed.
+  DensePanels(const Table<T>& table, bool dots_only, Bits<T> flipped = 0)
+      : table_(table),
+        flipped_(flipped),
+        is_streamed_(dots_only && table.width * kTileColumns * sizeof(T) > kCachedBytes),
+        depth_(is_streamed_ ? kDepth : table.width),
+        packed_(depth_ * kTileColumns),
+        band_(is_streamed_ * kBandRows * kTileColumns) {}
 
   void pack(Span columns) {
-    const Index d = table_.width;
-    width_ = round_up(columns.size, kColumnUnit<T>);
-    for (Index first = 0; first < d; first += kDepth)
-      for (Index c = 0; c < width_; c += kSide)
-        pack_lanes(columns, c, first, std::min(d, first + kDepth));
+    columns_ = columns, width_ = round_up(columns.size, kColumnUnit<T>), next_ = {};
+    for (Index first = 0; first < table_.width && !is_streamed_; first += kDepth) pack_from(first);
   }
 
+  // For the first rows of the span. The later tiles of these columns will ask for the others.
   template <class Term>
-  void sum(const Table<T>& left, Span rows, T* tile) const {
-    const Index d = left.width;
-    const T* points[kTileRows];
-    for (Index r = 0; r < kTileRows; ++r) points[r] = left.values + rows[r] * d;
-    for (Index first = 0; first == 0 || first < d; first += kDepth)
-      for (Index c = 0; c < width_; c += kPanel)
-        for (Index r = 0; r < rows.size; r += kMicroTileRows) {
-          const Index end = std::min(first + kDepth, d);
-          T* micro_tile = tile + r * kTileColumns + c;
-          const T* panel = &packed_[c * d];
-          if (c + kPanel > width_)
-            sum_micro_tile<Term, kMicroTileRows, kMicroTileVectors / 2>(points + r, panel, first,
-                                                                        end, micro_tile);
-          else if (rows.size == 1)
-            sum_micro_tile<Term, 1, kMicroTileVectors>(points, panel, first, end, micro_tile);
-          else
-            sum_micro_tile<Term, kMicroTileRows, kMicroTileVectors>(points + r, panel, first, end,
-                                                                    micro_tile);
-        }
+  void sum(const Table<T>& left, Span rows, T* tile) {
+    const Index height = std::min(rows.size, kTileRows);
+    if (!is_streamed_) return sum_band<Term>(left, rows, height, tile);
+    if (rows.ids != next_.ids || !next_.size) {
+      next_ = rows.part(0, std::min(rows.size, kBandRows)), next_sums_ = band_.get();
+      sum_band<Term>(left, next_, next_.size, next_sums_);
+    }
+    std::copy_n(next_sums_, height * kTileColumns, tile);
+    next_ = next_.part(height, next_.size), next_sums_ += height * kTileColumns;
   }
 
  private:
+  // Larger panels would leave the second-level cache between two tiles. They are streamed: packed
+  // kDepth features at a time, for a whole band of tiles.
+  static constexpr size_t kCachedBytes = 1 << 20;
+  static constexpr Index kBandRows = 22 * kTileRows;
   // The side of the squares that are transposed in registers.
   static constexpr Index kSide = 16 / sizeof(T);
 
+  // `depth` features of a few rows and one panel. As many `points` again follow, to be prefetched.
+  struct MicroTile {
+    const T* const* points;
+    Index first, depth;
+    const T* panel;
+    T* sums;
+  };
+
+  // Where the panel that holds this column has this multiple of kDepth among its features.
+  T* panel(Index column, Index first) const {
+    return &packed_[(column / kPanel * depth_ + (is_streamed_ ? 0 : first)) * kPanel];
+  }
+
   // Packing is most of the work in predicting one row.
-  void pack_lanes(Span columns, Index c, Index begin, Index end) {
-    const Index d = table_.width;
-    T *lanes = &packed_[c / kPanel * kPanel * d + c % kPanel], *lines[kSide];
-    const T* points[kSide];
-    bool adjacent = true;
-    for (Index n = 0; n < kSide; ++n) {
-      points[n] = table_.values + columns[c + n] * d;
-      lines[n] = lanes + n * kPanel;
-      adjacent &= points[n] == points[0] + n * d;
+  void pack_from(Index first) {
+    const Index d = table_.width, depth = std::min(kDepth, d - first);
+    for (Index c = 0; c < width_; c += kSide) {
+      T *const lanes = panel(c, first) + c % kPanel, *lines[kSide];
+      const T* points[kSide];
+      for (Index n = 0; n < kSide; ++n) {
+        points[n] = table_.values + columns_[c + n] * d + first, lines[n] = lanes + n * kPanel;
+        for (Index k = 0; k < depth; k += kCacheLine<T>)
+          __builtin_prefetch(table_.values + columns_[c + n + 2 * kSide] * d + first + k);
+      }
+      Index k = 0;
+      for (; k + kSide <= depth; k += kSide) transpose_square<T>(points, k, lines, k * kPanel);
+      for (; k < depth; ++k)
+        for (Index n = 0; n < kSide; ++n) lanes[k * kPanel + n] = points[n][k];
     }
-    Index k = begin;
-    for (; adjacent && k + kSide <= end; k += kSide)
-      transpose_square(points[0] + k, d, lines, k * kPanel);
-    for (; k < end; ++k)
-      for (Index n = 0; n < kSide; ++n) lanes[k * kPanel + n] = points[n][k];
+    if constexpr (std::is_integral_v<T>)
+      for (Index c = 0; c < width_; c += kPanel)
+        for (T *word = panel(c, first), *end = word + depth * kPanel; word < end; ++word)
+          *word ^= flipped_;
+  }
+
+  template <class Term>
+  void sum_band(const Table<T>& left, Span rows, Index height, T* out) {
+    const Index d = left.width;
+    const T* points[kBandRows + kMicroTileRows];
+    for (Index r = 0, count = round_up(height, kMicroTileRows) + kMicroTileRows; r < count; ++r)
+      points[r] = left.values + rows[r] * d;
+    for (Index first = 0; first == 0 || first < d; first += kDepth) {
+      if (is_streamed_) pack_from(first);
+      for (Index c = 0; c < width_; c += kPanel)
+        for (Index r = 0; r < height; r += kMicroTileRows) {
+          const MicroTile at{points + r, first, std::min(kDepth, d - first), panel(c, first),
+                             out + r * kTileColumns + c};
+          if (c + kPanel > width_)
+            sum_micro_tile<Term, kMicroTileRows, kMicroTileVectors / 2>(at);
+          else if (height == 1)
+            sum_micro_tile<Term, 1, kMicroTileVectors>(at);
+          else
+            sum_micro_tile<Term, kMicroTileRows, kMicroTileVectors>(at);
+        }
+    }
   }
 
   template <class Term, int Rows, int Vectors>
-  static inline void sum_micro_tile(const T* const* points, const T* panel, Index begin, Index end,
-                                    T* micro_tile) {
+  __attribute__((always_inline)) static inline void sum_micro_tile(const MicroTile& at) {
     Vec<T> sums[Rows][Vectors] = {};
-    for (Index k = begin; k < end; ++k)
+    const auto add = [&](Index k) __attribute__((always_inline)) {
       for (int b = 0; b < Vectors; ++b)
         for (int a = 0; a < Rows; ++a)
-          sums[a][b] =
-              plus(Term{}, sums[a][b], points[a][k], load(panel + k * kPanel + b * kLanes<T>));
+          sums[a][b] = plus(Term{}, sums[a][b], at.points[a][at.first + k],
+                            load(at.panel + k * kPanel + b * kLanes<T>));
+    };
+    Index k = 0;
+    // Too many rows are read at once for the processor to foresee the next ones.
+    while (k + kCacheLine<T> <= at.depth) {
+      for (int a = 0; a < Rows; ++a)
+        __builtin_prefetch(at.points[kMicroTileRows + a] + at.first + k);
+#pragma GCC unroll 1
+      for (const Index end = k + kCacheLine<T>; k < end; ++k) add(k);
+    }
+    for (; k < at.depth; ++k) add(k);
     for (int a = 0; a < Rows; ++a)
       for (int b = 0; b < Vectors; ++b) {
-        T* out = micro_tile + a * kTileColumns + b * kLanes<T>;
-        store(out, begin > 0 ? load(out) + sums[a][b] : sums[a][b]);
+        T* out = at.sums + a * kTileColumns + b * kLanes<T>;
+        store(out, at.first > 0 ? load(out) + sums[a][b] : sums[a][b]);
       }
   }
 
   Table<T> table_;
-  Buffer<T> packed_;
+  Bits<T> flipped_;
+  bool is_streamed_;
+  Index depth_;
+  Buffer<T> packed_, band_;
+  Span columns_{};
   Index width_ = 0;
+  // The rows of the band that no tile has taken yet.
+  Span next_{};
+  T* next_sums_ = nullptr;
 };
 
 }  // namespace gramian

@@ -34,7 +34,7 @@ void copy_tile(const Tile<T>& tile, Matrix<T> out) {
 // Writes the tile's column c into the row that `line_of(c)` points to.
 template <class T, class LineOf>
 void transpose_tile(const Tile<T>& tile, LineOf line_of) {
-  constexpr Index side = 16 / sizeof(T), line = 64 / sizeof(T);
+  constexpr Index side = 16 / sizeof(T), line = kCacheLine<T>;
   for (Index c = 0; c < tile.width; c += side) {
     const Index width = std::min(side, tile.width - c);
     T* lines[side];
@@ -46,7 +46,7 @@ void transpose_tile(const Tile<T>& tile, LineOf line_of) {
     }
     Index r = 0;
     for (; width == side && r + side <= tile.height; r += side)
-      transpose_square(tile[r] + c, kTileColumns, lines, r);
+      transpose_square(Matrix<const T>{tile[r], kTileColumns}, c, lines, r);
     for (; r < tile.height; ++r)
       for (Index n = 0; n < width; ++n) lines[n][r] = tile[r][c + n];
   }
@@ -65,9 +65,6 @@ void store_tiles(const Request<T>& request, Matrix<T> out, Matrix<T> transposed,
   });
 }
 
-template <class T>
-constexpr Index kCacheLine = 64 / sizeof(T);
-
 // out[c][r] = out[r][c] for the rows above `height`. A cache line of columns at a time writes few
 // enough rows for the processor to foresee.
 template <class T>
@@ -81,7 +78,7 @@ void mirror(Matrix<T> out, Index height, Range columns) {
     for (; end - first == kCacheLine<T> && r + kCacheLine<T> <= height; r += kCacheLine<T>)
       for (Index c = 0; c < kCacheLine<T>; c += side)
         for (Index at = r; at < r + kCacheLine<T>; at += side)
-          transpose_square(out[at] + first + c, out.stride, rows + c, at);
+          transpose_square(Matrix<T>{out[at], out.stride}, first + c, rows + c, at);
     for (; r < height; ++r)
       for (Index c = first; c < end; ++c) rows[c - first][r] = out[r][c];
   }

@@ -55,6 +55,8 @@ using BitVec = Vec<Bits<T>>;
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 template <class T>
+constexpr Index kCacheLine = 64 / sizeof(T);
+template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 // The unit roundoff u: the largest relative error of one operation.
 template <class T>
@@ -67,6 +69,15 @@ inline Vec<T> load(const T* from) {
   Vec<T> v;
   std::memcpy(&v, from, sizeof v);
   return v;
+}
+
+// Up to `count` values, followed by zeros.
+template <class T>
+inline Vec<T> load_some(const T* from, Index count) {
+  if (count >= kLanes<T>) return load(from);
+  Vec<T> some = {};
+  if (count > 0) std::memcpy(&some, from, count * sizeof(T));
+  return some;
 }
 
 template <class T>
@@ -108,6 +119,12 @@ inline Vec<double> smaller(Vec<double> a, Vec<double> b) { return GRAMIAN_X86(mi
 template <class T>
 inline Vec<T> absolute(Vec<T> x) {
   return (Vec<T>)((BitVec<T>)x & (~Bits<T>{} >> 1));
+}
+
+// Between 1/x and 9/8x, for a normal x > 0: negating the exponent also reverses the mantissa.
+template <class T>
+inline Vec<T> rough_reciprocal(Vec<T> x) {
+  return (Vec<T>)(2 * (BitVec<T>)splat(T(1)) - (BitVec<T>)x);
 }
 
 template <class T>
@@ -195,13 +212,13 @@ inline void axpy(double a, const double* __restrict x, double* __restrict y, Ind
   for (Index i = 0; i < n; ++i) y[i] += a * x[i];
 }
 
-// to[c][r] = from[r][c], for a square whose rows are 16 bytes long.
-template <class T>
-inline void transpose_square(const T* from, Index stride, T* const* to, Index offset) {
+// to[c][offset + r] = from[r][first + c], for a square whose rows are 16 bytes long.
+template <class T, class Rows>
+inline void transpose_square(const Rows& from, Index first, T* const* to, Index offset) {
   using Row = typename VectorOf<T, 16>::type;
   constexpr int side = 16 / sizeof(T);
   Row rows[side];
-  for (int r = 0; r < side; ++r) std::memcpy(&rows[r], from + r * stride, 16);
+  for (int r = 0; r < side; ++r) std::memcpy(&rows[r], from[r] + first, 16);
   if constexpr (side == 4) {
     const auto low = [](Row a, Row b) { return Row{a[0], b[0], a[1], b[1]}; };
     const auto high = [](Row a, Row b) { return Row{a[2], b[2], a[3], b[3]}; };

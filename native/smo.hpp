@@ -159,7 +159,7 @@ class Smo {
   }
 
   // Of the j in I_low with ∇ⱼf > ∇ᵢf, the one that maximises (∇ⱼf − ∇ᵢf)² / (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ),
-  // with the divisor kept positive.
+  // with the divisor kept positive. True divisions would take half of a step's time.
   Index select_j(Index i, int group) {
     const T *k_i = kernel_row(i), *g = neg_gradient(), *low = low_mask(group), *k_jj = diagonal();
     const T top = g[i], k_ii = k_jj[i];
@@ -167,7 +167,7 @@ class Smo {
     const auto gain = [&](Index k) {
       const V slope = top - (load(g + k) + load(low + k));
       const V curvature = larger((k_ii + load(k_jj + k)) - 2 * load(k_i + k), flattest);
-      return slope * absolute<T>(slope) / curvature;
+      return slope * absolute<T>(slope) * rough_reciprocal<T>(curvature);
     };
     return argmax(gain, gain);
   }

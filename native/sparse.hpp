@@ -44,6 +44,7 @@ class SparsePanels {
 
   template <class Term>
   void sum(const Table<T>& left, Span rows, T* tile) {
+    rows.size = std::min(rows.size, kTileRows);
     if (posted_)
       return strip_ == kStrip ? sum_posted<kStripVectors>(left, rows, tile)
                               : sum_posted<kMicroTileVectors>(left, rows, tile);

@@ -32,6 +32,7 @@ class Parts {
 class Team {
  public:
   using Task = std::function<void(Parts&)>;
+  using Meanwhile = std::function<void()>;
 
   // The threads that serve, or are on their way to.
   int size() const { return size_; }
@@ -47,15 +48,15 @@ class Team {
     --size_;
   }
 
-  // Calls `task` on this thread, and on each of the team's that arrives while parts are left.
-  void share(Index parts, const Task& task) {
+  // Calls `task` on this thread, and on each of the team's that arrives while parts are left. They
+  // start while this thread is still busy with what it has to do `meanwhile`.
+  void share(Index parts, const Task& task, const Meanwhile& meanwhile) {
     Job job{task, Parts(parts)};
     const std::unique_lock leading(leader_, std::try_to_lock);
-    if (!leading) return task(job.parts);
-    job_ = &job;
-    job.join();
-    job_ = nullptr;
-    while (helping_) std::this_thread::yield();
+    if (leading) job_ = &job;
+    job.join(meanwhile);
+    if (leading) job_ = nullptr;
+    while (leading && helping_) std::this_thread::yield();
     if (job.failure) std::rethrow_exception(job.failure);
   }
 
@@ -69,9 +70,10 @@ class Team {
     std::atomic<bool> failed{false};
     std::exception_ptr failure{};
 
-    void join() noexcept {
+    void join(const Meanwhile& first = {}) noexcept {
       try {
-        task(parts);
+        if (first) first();
+        if (!parts.are_taken()) task(parts);
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
       }
@@ -93,8 +95,10 @@ class Team {
   std::atomic<bool> dismissed_{false};
 };
 
-inline void share(Team* team, Index count, const Team::Task& task) {
-  if (team && count > 1) return team->share(count, task);
+inline void share(Team* team, Index count, const Team::Task& task,
+                  const Team::Meanwhile& meanwhile = {}) {
+  if (team && (count > 1 || meanwhile)) return team->share(count, task, meanwhile);
+  if (meanwhile) meanwhile();
   Parts parts(count);
   task(parts);
 }
@@ -105,8 +109,9 @@ struct Runs {
   Index count, length;
 
   Runs(Index count, Index worthwhile, Index unit, const Team* team) : count(count) {
-    const Index helpers = team ? team->size() : 0, each = count / (helpers + 1) + 1;
-    length = round_up(helpers ? std::max(each / 4, std::min(each, worthwhile)) : each, unit);
+    const Index threads = team ? team->size() + 1 : 1, each = count / threads + 1;
+    const Index turns = threads > 1 ? std::clamp<Index>(each / worthwhile, 1, 8) : 1;
+    length = round_up(each / turns + 1, unit);
   }
   Index size() const { return (count + length - 1) / length; }
   Range operator[](Index run) const { return {run * length, std::min(count, (run + 1) * length)}; }

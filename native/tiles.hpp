@@ -109,6 +109,7 @@ class Interpreter {
       pack(request_.columns.part(column_, column_ + width_));
       for (row_ = rows.begin; row_ < rows.end; row_ += kTileRows) {
         rows_ = request_.rows.part(row_, std::min(row_ + kTileRows, rows.end));
+        ahead_ = request_.rows.part(row_, rows.end);
         for (size_t s = 0; s + epilogue_.steps < request_.program.size(); ++s)
           run(request_.program[s]);
         sink(*this);
@@ -186,12 +187,12 @@ class Interpreter {
   Panels panels_for(int number) const {
     const Table<T>& table = request_.right[number];
     if (table.unit) return BytePanels<T>(table);
-    if (!table.starts) return DensePanels<T>(table);
     const auto needs_zeros = [=](const Instruction& step) {
       return step.table == number && Op::kDot < step.op && step.op <= Op::kMinimum;
     };
     const bool dots_only =
         std::none_of(request_.program.begin(), request_.program.end(), needs_zeros);
+    if (!table.starts) return DensePanels<T>(table, dots_only);
     if (dots_only && request_.left[number].rows == 1 && !is_very_sparse(table))
       return SparseRow<T>(table, request_.left[number], 0);
     if (dots_only && table.indicators && request_.left[number].indicators)
@@ -238,7 +239,7 @@ class Interpreter {
   template <class Term>
   void metric(const Instruction& step) {
     const Table<T>& left = request_.left[step.table];
-    std::visit([&](auto& panels) { panels.template sum<Term>(left, rows_, tile(step.target)); },
+    std::visit([&](auto& panels) { panels.template sum<Term>(left, ahead_, tile(step.target)); },
                panels_[step.table]);
   }
 
@@ -332,7 +333,8 @@ class Interpreter {
   const Epilogue epilogue_;
   std::vector<Panels> panels_;
   Buffer<T> registers_, norms_;
-  Span rows_{};
+  // The present tile's rows, and those with all that follow them.
+  Span rows_{}, ahead_{};
   Index row_ = 0, column_ = 0, width_ = 0;
 };
 

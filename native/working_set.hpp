@@ -1,5 +1,6 @@
-// A round of the decomposition method, but for its kernel values: choose a working set, solve for
-// it on its block of K, and take the step once its product with K is known.
+// The steps of a round of the decomposition method, but for its kernel values: choose a working
+// set, solve for it on its block of K, and move. rounds.hpp takes them on a native Gram, and Python
+// on any other.
 //
 // There are two ways to choose, used according to the progress that each has lately made. One takes
 // the last set's free variables and the worst violators. The other takes the rows most like the
@@ -17,6 +18,9 @@ namespace gramian {
 
 class WorkingSet {
  public:
+  // Larger sets bring no clear gain, and smaller ones need more rounds.
+  static constexpr Index kMostChosen = 1024;
+
   // `order` is that of K.
   WorkingSet(const Problem& problem, Index order)
       : p_(problem), order_(order), ages_(p_.size), chosen_(new bool[p_.size]()) {
@@ -34,6 +38,8 @@ class WorkingSet {
     size_ = kept_.size() + std::max(kFewestNewcomers, free_);
   }
 
+  const Problem& problem() const { return p_; }
+
   // Begins a round. Returns the row of K whose neighbourhood it wants, or −1.
   Index begin() {
     const bool on_trial = ++rounds_ % kRoundsBetweenTrials == 0;
@@ -44,8 +50,8 @@ class WorkingSet {
     return p_.rows[std::max_element(violations_.begin(), violations_.end()) - violations_.begin()];
   }
 
-  // Returns the chosen variables' rows. `similarity` is the row of K that `begin` asked for.
-  const std::vector<Index>& choose(const double* similarity) {
+  // `similarity` is the row of K that `begin` asked for.
+  void choose(const double* similarity) {
     if (is_local_)
       choose_neighbours(similarity);
     else
@@ -54,6 +60,10 @@ class WorkingSet {
     const Index each = std::max<Index>(1, newcomers / (2 * p_.groups()));
     for (int g = 0; g < p_.groups(); ++g)
       choose_violators(p_.group(g), each, chosen_.get() + p_.range(g).begin);
+  }
+
+  // Makes the chosen variables a problem of their own, and returns their rows.
+  const std::vector<Index>& take() {
     variables_.clear();
     bool *const begin = chosen_.get(), *const end = begin + p_.size;
     for (bool* at = begin; (at = static_cast<bool*>(std::memchr(at, true, end - at))); *at = false)
@@ -61,26 +71,48 @@ class WorkingSet {
     return part_.take(p_, variables_), part_.rows;
   }
 
-  // Solves for the chosen variables. `columns()` and `weights()` then give the step, by row of K.
-  template <class T>
-  void solve(Matrix<const T> block, const Goal& goal, Stats& stats) {
-    // The part's gradient only guides the step, so its errors are not followed.
-    const Index count = variables_.size(), steps = stats.steps;
-    const std::vector<double> zeros(count);
-    std::iota(part_.rows.begin(), part_.rows.end(), 0);
-    BlockSolver<T>({block, zeros.data(), zeros.data()}, count, count)
-        .solve(part_.problem, part_.problem.beta, goal, stats);
-    learn(stats.steps - steps);
+  // Takes an update that the whole gradient still lacks, given by row of K, off the set's copy.
+  void subtract_from_part(const double* sums) {
+    for (Index a = 0; a < size(); ++a) part_.problem.neg_gradient[a] -= sums[part_.rows[a]];
   }
 
-  Index size() const { return variables_.size(); }
-  bool has_moved() const { return !step_.empty(); }
-  bool wants_similarity() const { return is_local_; }
-  const std::vector<Index>& columns() const { return columns_; }
-  const std::vector<double>& weights() const { return weights_; }
+  // Exchanges the set's copy of the gradient with its entries in the whole.
+  void swap_gradients() {
+    for (Index a = 0; a < size(); ++a)
+      std::swap(part_.problem.neg_gradient[a], p_.neg_gradient[variables_[a]]);
+  }
 
-  // Takes the step, given K[:, columns()] @ weights() and its error bounds.
-  void apply(const double* sums, const double* errors) {
+  // Solves for the set's copy of its variables.
+  template <class T>
+  void solve(Matrix<const T> block, Goal goal, Stats& stats) {
+    // The copy's gradient only guides the step, so its errors are not followed.
+    const std::vector<double> zeros(size());
+    std::iota(part_.rows.begin(), part_.rows.end(), 0);
+    goal.tol = std::max(goal.tol / 2, kReduction * max_violation(part_.problem));
+    const Index before = stats.steps;
+    BlockSolver<T>({block, zeros.data(), zeros.data()}, size(), size())
+        .solve(part_.problem, part_.problem.beta, goal, stats);
+    steps_ = stats.steps - before;
+  }
+
+  // Whether a variable has moved. `columns()` and `weights()` then give the step, by row of K.
+  bool find_step() {
+    const Problem& solved = part_.problem;
+    double gain = 0;
+    step_.clear();
+    for (Index a = 0; a < size(); ++a) {
+      const Index i = variables_[a];
+      const double change = solved.beta[a] - p_.beta[i];
+      if (change != 0) step_.emplace_back(p_.rows[i], change);
+      gain += change * (solved.neg_gradient[a] + p_.neg_gradient[i]) / 2;
+    }
+    plan_next(gain);
+    merge_rows();
+    return !step_.empty();
+  }
+
+  // Takes the step. The gradient then lacks only its product with K.
+  void move() {
     for (Index a = 0; a < size(); ++a) {
       const Index i = variables_[a];
       free_ -= p_.all().is_free(i);
@@ -88,12 +120,19 @@ class WorkingSet {
       p_.beta[i] = part_.problem.beta[a];
       free_ += p_.all().is_free(i);
     }
-    subtract_product(p_, sums, errors);
   }
 
+  Index size() const { return variables_.size(); }
+  bool wants_similarity() const { return is_local_; }
+  const std::vector<Index>& columns() const { return columns_; }
+  const std::vector<double>& weights() const { return weights_; }
+
  private:
-  // Larger sets bring no clear gain, and smaller ones need more rounds. Half is for newcomers.
-  static constexpr Index kMostChosen = 1024, kMostKept = 512;
+  // The other half of a set is for newcomers.
+  static constexpr Index kMostKept = kMostChosen / 2;
+  // A block is solved until its violation is this share of the whole problem's. Going further is
+  // wasted, since the other variables have yet to respond.
+  static constexpr double kReduction = 0.1;
   // A set has room for this many newcomers for each variable that last moved, and at least so many.
   static constexpr double kGrowth = 1.5;
   static constexpr Index kFewestNewcomers = 64;
@@ -115,19 +154,10 @@ class WorkingSet {
     nearest.mark(chosen_.get());
   }
 
-  void learn(Index steps) {
-    const Problem& solved = part_.problem;
-    double gain = 0;
-    step_.clear();
-    for (Index a = 0; a < solved.size; ++a) {
-      const Index i = variables_[a];
-      const double change = solved.beta[a] - p_.beta[i];
-      if (change != 0) step_.emplace_back(p_.rows[i], change);
-      gain += change * (solved.neg_gradient[a] + p_.neg_gradient[i]) / 2;
-    }
+  // `gain` is how far the last step lowered the objective.
+  void plan_next(double gain) {
     const double moved = step_.size(), update = (moved + kNarrowestUpdate) * order_;
-    rates_[is_local_] = gain / (double(solved.size) * (solved.size + steps) + update / 2);
-    merge_rows();
+    rates_[is_local_] = gain / (double(size()) * (size() + steps_) + update / 2);
     if (is_local_) return;
     keep_youngest();
     const double wanted = kept_.size() + std::max<double>(kFewestNewcomers, kGrowth * moved);
@@ -168,7 +198,7 @@ class WorkingSet {
   std::vector<Index> variables_, kept_, columns_;
   std::vector<double> violations_, weights_;
   std::vector<std::pair<Index, double>> step_;
-  Index size_ = 0, free_ = 0, rounds_ = 0;
+  Index size_ = 0, free_ = 0, rounds_ = 0, steps_ = 0;
   double rates_[2] = {};
   bool is_local_ = false;
 };

@@ -44,7 +44,7 @@ def test_the_unit_is_found_from_the_data(dtype):
     np.testing.assert_allclose(block, rbf_kernel(X[:50], X[950:], gamma=0.1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("stray", [-1, 0.5, 256])
+@pytest.mark.parametrize("stray", [-1, 0.5, 256, 1e-30, 1e30])
 def test_one_value_that_is_no_byte_keeps_floats(stray):
     X = pixels().astype(float)
     X[1, 7] = stray
@@ -66,3 +66,16 @@ def test_a_fit_on_bytes_equals_the_float64_fit():
     fast, exact = (SVC(precision=precision).fit(X, y) for precision in ("auto", "double"))
     new = X[:50] + 0.001
     np.testing.assert_allclose(fast.decision_function(new), exact.decision_function(new), atol=2e-3)
+
+
+@pytest.mark.parametrize(("dtype", "uses_bytes"), [(np.float64, True), (np.float32, False)])
+def test_a_proof_uses_bytes_only_where_they_are_true_to_float64(dtype, uses_bytes):
+    X, rows, out = (pixels() / 255).astype(dtype), np.arange(0, 1100, 7), np.empty((158, 158))
+    tiles, down, across = Gaussian(0.1)._bind(X, X).float64_part(rows, rows)
+    tiles.store(down, across, out)
+    assert bool(tiles.right[0].unit) is uses_bytes
+    points = X[rows].astype(np.longdouble)
+    truth = np.exp(-0.1 * np.square(points[:, None] - points).sum(axis=2))
+    relative, absolute = tiles.value_errors(down, across, np.empty(0))
+    assert (abs(out - truth) <= relative[:, None] * truth + absolute[:, None]).all()
+    assert (relative + absolute).max() < 1e-12

@@ -1,5 +1,3 @@
-import threading
-
 import numpy as np
 import pytest
 
@@ -8,20 +6,6 @@ from gramian._native.loops import RowBounds
 from tests.native.test_tiles import Op, Program, assert_close, either_storage, metric, points
 
 pytestmark = pytest.mark.usefixtures("loops")
-
-
-@pytest.fixture
-def team(loops):
-    team = loops.new_team()
-    threads = [threading.Thread(target=team.serve) for _ in range(3)]
-    for thread in threads:
-        team.enlist()
-        thread.start()
-    yield team
-    team.dismiss()
-    for thread in threads:
-        thread.join()
-    assert len(team) == 0
 
 
 def dots(X, Z, dtype):
@@ -74,3 +58,16 @@ def test_a_two_way_product_adds_to_rows_and_to_columns(storage, dtype):
     tiles.add_two_way_product(np.arange(53), np.arange(150), forth, sums, back, back_sums)
     assert_close(sums, 1 + X @ Z.T @ forth.T, dtype)
     assert_close(back_sums, 1 + back @ X @ Z.T, dtype)
+
+
+def test_wide_rows_have_the_same_products_alone_and_in_bands(dtype, team):
+    rng = np.random.default_rng(0)
+    X, Z = rng.normal(size=(560, 2101)), rng.normal(size=(131, 2101))
+    tiles, rows, columns = dots(X, Z, dtype), rng.permutation(560), np.arange(131)
+    alone, shared, one = (np.empty((count, 131), dtype) for count in (560, 560, 1))
+    tiles.store(rows, columns, alone)
+    tiles.store(rows, columns, shared, team=team)
+    tiles.store(rows[-1:], columns, one)
+    np.testing.assert_allclose(alone, X[rows] @ Z.T, atol=3000 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(shared, alone)
+    np.testing.assert_array_equal(one, alone[-1:])

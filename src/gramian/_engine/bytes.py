@@ -13,36 +13,35 @@ from gramian._types import Floats, Matrix
 MIN_WIDTH, MAX_WIDTH, MIN_DENSITY = 128, 32_000, 0.12
 # Smaller problems are solved in float64.
 MIN_ROWS = 1000
-# How far a value may be from its byte, relative to that: a few roundings of float32.
-ROUNDING = 2.0**-22
-# The passes over a chunk of this many values stay in cache.
+# How far a value may be from its byte, relative to that: a few roundings of float32, or of float64.
+MAX_FLOAT32_ERROR, MAX_FLOAT64_ERROR = 2.0**-22, 2.0**-49
+# This many values are converted at a time. So many also show the unit.
 CHUNK_VALUES = 1 << 15
 
 
 def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> PackedRows | None:
-    """X for exact dot products, where that is possible and faster."""
+    """X for exact dot products in float64 loops, where that is possible and faster."""
     count, width = X.shape
     pays = native.FAST_BYTES and count >= MIN_ROWS and MIN_WIDTH <= width <= MAX_WIDTH
     if not (pays and (unit := _unit(np.asarray(sample(), float)))):
         return None
-    each = native.FEATURES_PER_WORD
-    words, step = -(-width // each), max(1, CHUNK_VALUES // width)
-    stored = fresh((count, each * words), np.uint8 if each == 4 else np.uint16)
-    norms = np.empty(count, np.float32)
+    words = fresh((count, -(-width // 8) * 8 // native.FEATURES_PER_WORD), np.int32)
+    norms, error, step = np.empty(count), 0.0, max(1, CHUNK_VALUES // width)
     for rows in (slice(start, start + step) for start in range(0, count, step)):
-        scaled = np.multiply(
-            X[rows] if isinstance(X, np.ndarray) else X[rows].toarray(), 1 / unit, dtype=float
-        )
-        whole = np.rint(scaled)
-        scaled -= whole
-        if not (whole.max() < 256 and (np.abs(scaled, out=scaled) <= ROUNDING * whole).all()):
+        dense = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
+        own = np.ascontiguousarray(dense, float), unit, words[rows], norms[rows]
+        if (error := max(error, native.pack_bytes(*own))) > MAX_FLOAT32_ERROR:
             return None
-        stored[rows, :width], norms[rows] = whole, unit**2 * np.vecdot(whole, whole)
-    stored[:, width:] = 0
-    if each == 4:
-        stored ^= 128
     nothing = np.empty(0, np.int32), np.empty(0, np.int64)
-    return PackedRows(stored.view(np.float32).ravel(), *nothing, norms, words, unit)
+    table = words.view(float).ravel(), *nothing, unit**2 * norms, words.shape[1] // 2
+    # Measuring the error took two roundings.
+    return PackedRows(*table, unit, input_error=error + 2.0**-52)
+
+
+def in_float32(table: PackedRows) -> PackedRows:
+    """The same words, for float32 loops."""
+    values, norms = table.values.view(np.float32), table.squared_norms.astype(np.float32)
+    return table._replace(values=values, squared_norms=norms, width=2 * table.width)
 
 
 def _unit(sample: Floats) -> float | None:

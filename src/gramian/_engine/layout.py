@@ -250,12 +250,12 @@ def distinct(rows: Indices) -> tuple[Indices, Indices]:
 
 
 def _sample(X: Matrix) -> Matrix:
-    return X[_sample_rows(X.shape[0])]
+    return X if X.shape[0] <= SAMPLE_ROWS else X[_sample_rows(X.shape[0])]
 
 
 @functools.lru_cache(64)
 def _sample_rows(count: int) -> Indices:
-    return np.linspace(0, count - 1, min(count, SAMPLE_ROWS)).astype(int)
+    return np.linspace(0, count - 1, SAMPLE_ROWS).astype(int)
 
 
 def as_dense(X: Matrix) -> Matrix:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gramian._engine.bytes import ROUNDING as BYTE_ROUNDING
+from gramian._engine.bytes import MAX_FLOAT64_ERROR, in_float32
 from gramian._engine.callback import Callback
 from gramian._engine.layout import Layout, are_indicators, distinct
 from gramian._engine.terms import ELEMENTWISE, Op, Term
@@ -87,6 +87,10 @@ class Program:
     def float64_part(self, rows: Indices, columns: Indices) -> tuple[Tiles, Indices, Indices]:
         """Float64 tiles that copy no points but these, and the points' numbers in them."""
         layouts = self._layouts_in(np.float64)
+        words = self._bytes_of(layouts[0]) if len(layouts) == 1 else None
+        if words and words.input_error <= MAX_FLOAT64_ERROR:
+            tiles = Tiles(self.instructions(), [words], [words], self.callbacks, np.float64)
+            return tiles, rows, columns
         if np.float64 in self._tiles or all(layout.is_read_in_place for layout in layouts):
             return self.tiles(np.float64), rows, columns
         (down, row_places), (across, column_places) = distinct(rows), distinct(columns)
@@ -134,6 +138,12 @@ class Program:
     def _ops_on(self, layout: Layout) -> set[Op]:
         return {term.op for term in self.terms if term.source is layout}
 
+    def _bytes_of(self, layout: Layout) -> PackedRows | None:
+        if not (layout.bytes and self._ops_on(layout) <= _FROM_DOT_PRODUCTS):
+            return None
+        relative, offset = layout.input_errors(layout.bytes.input_error)
+        return layout.bytes._replace(input_error=relative, offset_error=offset)
+
     def _layouts_in(self, dtype: DTypeLike) -> list[Layout]:
         if dtype not in self._stored:
             self._stored[dtype] = [self._stored_as(layout, dtype) for layout in self.layouts]
@@ -150,11 +160,8 @@ class Program:
     def _new_tiles(self, dtype: DTypeLike) -> Tiles:
         left, right = [], []
         for own in self._layouts_in(dtype):
-            if own.bytes and dtype == np.float32 and self._ops_on(own) <= _FROM_DOT_PRODUCTS:
-                relative, offset = own.input_errors(BYTE_ROUNDING)
-                right.append(own.bytes._replace(input_error=relative, offset_error=offset))
-            else:
-                right.append(own.table(own.right, dtype))
+            words = self._bytes_of(own) if dtype == np.float32 else None
+            right.append(in_float32(words) if words else own.table(own.right, dtype))
             left.append(right[-1] if own.left is own.right else own.table(own.left, dtype))
         return Tiles(self.instructions(), left, right, self.callbacks, dtype)
 

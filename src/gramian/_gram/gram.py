@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gramian._native import native
-from gramian._native.loops import ValueErrors
+from gramian._native.loops import NativeGram, ValueErrors
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._types import Floats, Indices, Values
 
@@ -93,6 +93,11 @@ class Gram(ABC):
     def cost(self) -> float:
         """The work for one value, in features of a dense float32 dot product."""
         return READ_COST
+
+    @property
+    def native(self) -> NativeGram | None:
+        """The same matrix for native code, if that can compute it unaided."""
+        return None
 
     def matvec(self, max_bytes: float = 0) -> Matvec:
         """Products with all of K, which may keep `max_bytes` bytes of it from one to the next."""

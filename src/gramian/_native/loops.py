@@ -95,8 +95,25 @@ class Team(Protocol):
         """Send all threads away, for good."""
 
 
+class NativeGram(Protocol):
+    """K among some of a program's points. native/tiled_gram.hpp has the method."""
+
+
 class WorkingSet(Protocol):
-    """A round of the decomposition method, in this order. native/working_set.hpp has the method."""
+    """Rounds of the decomposition method: whole, or in steps. native/rounds.hpp has the method."""
+
+    def run(
+        self,
+        gram: NativeGram,
+        block: Values,
+        tol: float,
+        max_steps: int,
+        effort: tuple[int, float, int, float],
+        stats: Indices,
+        team: Team,
+        /,
+    ) -> int:
+        """Take rounds within an `Effort`, and return how many moved β. `block` is scratch."""
 
     def begin(self) -> int:
         """The row of K that `choose` needs, or −1."""
@@ -123,6 +140,7 @@ class Loops(Protocol):
     FAST_BYTES: bool
     #: How a table of bytes fills each word: with four features minus 128, or with two as they are.
     FEATURES_PER_WORD: int
+    MAX_WORKING_SET: int
 
     def new_team(self) -> Team:
         """A team without threads."""
@@ -198,6 +216,30 @@ class Loops(Protocol):
         /,
     ) -> None:
         """As `product`, but rows between two offsets meet only the columns between those two."""
+
+    def new_gram(
+        self,
+        program: Sequence[Instruction],
+        tables: Sequence[PackedRows],
+        points: Indices,
+        known: ValueErrors | None,
+        leaves: tuple[NDArray[np.uint16], NDArray[np.float32]] | None,
+        /,
+    ) -> NativeGram:
+        """`known` has the bounds of all points, and `leaves` the `of` and `far` of `KDLeaves`."""
+
+    def multiply(
+        self,
+        gram: NativeGram,
+        rows: Indices,
+        columns: Indices,
+        weights: Floats,
+        sums: Floats,
+        errors: Floats,
+        team: Team,
+        /,
+    ) -> None:
+        """Write these rows of K @ weights, and their bounds. `columns` are points, not rows."""
 
     def two_way_product(
         self,
@@ -389,6 +431,11 @@ class Loops(Protocol):
 
     def compress(self, dense: Floats, values: Floats, features: NDArray[np.int32], /) -> None:
         """Write the non-zeros in CSR order, and perhaps one zero after them, while room lasts."""
+
+    def pack_bytes(
+        self, dense: Floats, unit: float, words: NDArray[np.int32], norms: Floats, /
+    ) -> float:
+        """Write dense / unit as bytes, and their squared norms. Returns the relative error."""
 
     def squared_norms(self, values: Values, starts: Indices, norms: Floats, /) -> None:
         """Write the sum of squares of the values between each two consecutive `starts`."""

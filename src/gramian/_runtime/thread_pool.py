@@ -61,18 +61,6 @@ class ThreadPool:
         if len(items) == 1:
             self.check(deadline)
             return [task(items[0])]
-        with self._lock:
-            self._open_calls += 1
-        try:
-            return self._map(task, items, deadline)
-        finally:
-            with self._lock:
-                self._open_calls -= 1
-                self._cancelled &= self._open_calls > 0
-
-    def _map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], deadline: float
-    ) -> list[Result]:
         results: list[Any] = [None] * len(items)
         places = itertools.count()
 
@@ -90,6 +78,8 @@ class ThreadPool:
                 self._count_busy(-1)
 
         helpers: list[Future[None]] = []
+        with self._lock:
+            self._open_calls += 1
         try:
             for _ in range(self._recruit(len(items) - 1)):
                 if helper := threads.start(work):
@@ -100,16 +90,18 @@ class ThreadPool:
             with contextlib.suppress(CancelledError):
                 work()
             threads.wait_for(helpers)
+            for failure in (helper.exception() for helper in helpers):
+                if failure and not isinstance(failure, CancelledError):
+                    raise failure
+            self.check()
         except BaseException as error:
             self._cancelled |= not isinstance(error, DeadlineExceeded)
             wait(helpers)
             raise
         finally:
-            self._count_busy(1)
-        for failure in (helper.exception() for helper in helpers):
-            if failure and not isinstance(failure, CancelledError):
-                raise failure
-        self.check()
+            with self._lock:
+                self._busy, self._open_calls = self._busy + 1, self._open_calls - 1
+                self._cancelled &= self._open_calls > 0
         return results
 
     def split(

@@ -1,6 +1,7 @@
 """One job's SVMs: their QP, its solution, and what that means for the model."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -145,26 +146,16 @@ class SVMJob:
         earlier: QPSolution | None = None,
         objective: bool = True,
     ) -> JobResult:
-        def solved(tol: Floats) -> JobResult:
-            solution = solve(
-                self._gram,
-                start,
-                beta,
-                tol,
-                limits,
-                pieces=self._pieces,
-                earlier=earlier,
-                objective=objective,
-            )
-            return self._interpret(solution, min(tol.tolist()))
-
+        search = partial(solve, self._gram, limits=limits, pieces=self._pieces, objective=objective)
         if self._form.kind not in ("one_class", "nu_svc"):
-            return solved(np.full(start.qp.problems, self._tol))
+            tol = np.full(start.qp.problems, self._tol)
+            return self._interpret(search(start, beta, tol, earlier=earlier), self._tol)
         # With no linear term to set its size, this gradient can be smaller than `tol`.
         tol = self._tol * np.minimum(1, start.qp.sums[:, 0] * self._variance)
         least = LEAST_TOL_SHARE * tol
         for _ in range(MAX_TIGHTENINGS):
-            earlier = (result := solved(tol)).solution
+            earlier = search(start, beta, tol, earlier=earlier)
+            result = self._interpret(earlier, min(tol.tolist()))
             if earlier.stop:
                 # A tightening may ask for more digits than float64 has. The user's tol decides.
                 is_met = (earlier.stops == Stop.ROUNDING) & (

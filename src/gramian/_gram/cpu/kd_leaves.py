@@ -3,17 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gramian._engine.layout import as_dense
 from gramian._engine.program import Program
-from gramian._engine.tiles import Tiles
-from gramian._gram.gram import BoundedProduct
-from gramian._native.loops import RowBounds, ValueErrors
-from gramian._runtime.thread_pool import ThreadPool
 from gramian._types import Floats, Indices, Mask
 
 # Each leaf packs its own columns, which smaller leaves would not repay. All pairs of leaves are
@@ -24,16 +20,6 @@ SAMPLE_ROWS = 128
 MIN_ROWS, MAX_WIDTH = 10_000, 100
 # Leaves are used only where they leave at most this share of K to compute.
 MOST_NEAR_SHARE = 0.5
-
-
-class Sorted(NamedTuple):
-    """Some points, leaf by leaf."""
-
-    points: Indices
-    #: The place that each had before.
-    places: Indices
-    #: Where each leaf starts, and where the last one ends.
-    edges: Indices
 
 
 @dataclass(frozen=True)
@@ -49,43 +35,6 @@ class KDLeaves:
     #: The share of K that lies between near leaves.
     share: float
 
-    def product(
-        self,
-        tiles: Tiles,
-        rows: Sorted,
-        right: Indices,
-        weights: Floats,
-        known: ValueErrors | None,
-        cost: float,
-        pool: ThreadPool,
-        deadline: float,
-    ) -> BoundedProduct:
-        """K[rows, right] @ weights, in the order that the rows had before they were sorted."""
-        left, order, edges = rows
-        sums, errors = np.zeros((len(left), 1)), self.skipped(right, weights).repeat(np.diff(edges))
-
-        work = len(left) * len(right) * cost * self.share
-        for leaves, team in pool.in_parts(len(self.near), work, deadline):
-            near = self.near[leaves].take(self.of[right], axis=1)
-            found = np.flatnonzero(near)
-            places, across = (
-                found % len(right),
-                found.searchsorted(np.arange(len(near) + 1) * len(right)),
-            )
-            pieces = edges[leaves.start : leaves.stop + 1], across
-            tiles.add_product_in_pieces(
-                left,
-                right[places],
-                weights[None, places],
-                sums,
-                RowBounds(errors, known),
-                pieces,
-                team,
-            )
-        unsorted = BoundedProduct(np.empty(len(left)), np.empty(len(left)))
-        unsorted.values[order], unsorted.errors[order] = sums[:, 0], errors
-        return unsorted
-
     def skipped(self, right: Indices, weights: Floats) -> Floats:
         """For each leaf, a bound on the terms that a product leaves out of its rows' sums."""
         totals = np.bincount(self.of[right], np.abs(weights), len(self.far))
@@ -94,15 +43,11 @@ class KDLeaves:
 
     def pieces(self, left: Indices, right: Indices) -> Iterator[tuple[Indices, Indices]]:
         """For each leaf, the places of the left points in it and of the right points near it."""
-        (_, order, edges), leaves = self.sort(left), self.of[right]
-        for leaf in np.flatnonzero(np.diff(edges)):
-            yield order[edges[leaf] : edges[leaf + 1]], np.flatnonzero(self.near[leaf, leaves])
-
-    def sort(self, points: Indices) -> Sorted:
-        leaves = self.of[points]
-        order = np.argsort(leaves, kind="stable")
-        edges = leaves[order].searchsorted(np.arange(len(self.near) + 1, dtype=np.uint16))
-        return Sorted(points[order], order, edges)
+        order, leaves = np.argsort(self.of[left], kind="stable"), self.of[right]
+        counts = np.bincount(self.of[left])
+        for leaf, own in enumerate(np.split(order, counts.cumsum()[:-1])):
+            if len(own):
+                yield own, np.flatnonzero(self.near[leaf].take(leaves))
 
 
 def leaves_by_precision(program: Program) -> dict[DTypeLike, KDLeaves]:

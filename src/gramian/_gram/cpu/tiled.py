@@ -11,12 +11,12 @@ from gramian._engine.program import Program
 from gramian._engine.tiles import STRIP, Tiles
 from gramian._gram.cpu.cache import CachedGram
 from gramian._gram.cpu.float64_product import float64_product
-from gramian._gram.cpu.kd_leaves import Sorted, leaves_by_precision
+from gramian._gram.cpu.kd_leaves import leaves_by_precision
 from gramian._gram.cpu.symmetric import SymmetricProduct
 from gramian._gram.gram import EPSILON, READ_COST, BoundedProduct, Gram, Matvec, Offsets, StoredGram
 from gramian._gram.memory import Memory, empty_block
 from gramian._native import native
-from gramian._native.loops import RowBounds, ValueErrors
+from gramian._native.loops import NativeGram, RowBounds, ValueErrors
 from gramian._runtime.caching import cached_property, copy_without_caches
 from gramian._runtime.thread_pool import MOST_WORK_PER_TASK, ThreadPool
 from gramian._types import Floats, Indices, Matrix, Values
@@ -33,9 +33,8 @@ USUAL_SHARE = 0.1
 # Squares of kernel values must stay well inside float32's range.
 FLOAT32_RANGE = (1e-12, 1e12)
 # Below this cost, computing a row again is faster than keeping it. Wider vectors speed up the
-# arithmetic, but not the memory. A small problem's few rows are read many times, and so pay sooner.
+# arithmetic, but not the memory.
 MIN_COST_TO_CACHE = 8 * native.LANES
-MIN_COST_TO_CACHE_SMALL, MAX_SMALL_ROWS = 3.5 * native.LANES, 8000
 # Solvers hold a smaller matrix whole.
 MAX_UNCACHED_ROWS = 1600
 # Few, wide rows are multiplied this many features at a time, in this many groups of such runs.
@@ -73,6 +72,11 @@ class TiledGram(Gram):
     def cost(self) -> float:
         return self._program.cost * (2 if self.is_float64 else 1)
 
+    @cached_property
+    def native(self) -> NativeGram | None:
+        is_plain = not (self._program.callbacks or self._program.is_linear)
+        return self._native_among(self._ids) if is_plain else None
+
     def diagonal(self) -> Floats:
         return self._diagonal[self._ids]
 
@@ -95,16 +99,21 @@ class TiledGram(Gram):
     def product(
         self, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> BoundedProduct:
-        if self.dtype in self._leaves_in:
-            return self._near_product(self._by_leaf, columns, weights, deadline)
-        return self._full_product(self._ids, columns, weights, deadline)
+        return self.product_on(np.arange(len(self)), columns, weights, deadline)
 
     def product_on(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
     ) -> BoundedProduct:
-        if leaves := self._leaves_in.get(self.dtype):
-            return self._near_product(leaves.sort(self._ids[rows]), columns, weights, deadline)
-        return self._full_product(self._ids[rows], columns, weights, deadline)
+        left, right, leaves = self._ids[rows], self._ids[columns], self._leaves_in.get(self.dtype)
+        if not leaves:
+            tiles, known = self._program.tiles(self.dtype), self._known_errors
+            return tiled_product(tiles, left, right, weights, known, self.cost, self.pool, deadline)
+        gram, result = self._native_among(left), BoundedProduct.zeros(len(left))
+        work = len(left) * len(right) * self.cost * leaves.share
+        order = np.argsort(leaves.of[left], kind="stable")
+        for part, team in self.pool.in_parts(len(left), work, deadline):
+            native.multiply(gram, order[part], right, weights, *result, team)
+        return result
 
     def float64_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
@@ -164,9 +173,7 @@ class TiledGram(Gram):
 
     @contextlib.contextmanager
     def cached(self) -> Iterator[Gram]:
-        is_small = len(self) <= MAX_SMALL_ROWS
-        least_cost = MIN_COST_TO_CACHE_SMALL if is_small else MIN_COST_TO_CACHE
-        if self._leaves_in or self.cost < least_cost or len(self) <= MAX_UNCACHED_ROWS:
+        if self._leaves_in or self.cost < MIN_COST_TO_CACHE or len(self) <= MAX_UNCACHED_ROWS:
             yield self
             return
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
@@ -180,27 +187,10 @@ class TiledGram(Gram):
         """Of all points. In float64 there may be huge ones, and each product has its own bounds."""
         return None if self.is_float64 else self._float32_errors
 
-    @cached_property
-    def _by_leaf(self) -> Sorted:
-        """All rows. Both precisions have the same leaves, and differ only in which are near."""
-        return self._leaves_in[self.dtype].sort(self._ids)
-
-    def _near_product(
-        self, left: Sorted, columns: Indices, weights: Floats, deadline: float
-    ) -> BoundedProduct:
-        leaves, tiles = self._leaves_in[self.dtype], self._program.tiles(self.dtype)
-        right = self._ids[columns]
-        return leaves.product(
-            tiles, left, right, weights, self._known_errors, self.cost, self.pool, deadline
-        )
-
-    def _full_product(
-        self, left: Indices, columns: Indices, weights: Floats, deadline: float
-    ) -> BoundedProduct:
-        tiles, right = self._program.tiles(self.dtype), self._ids[columns]
-        return tiled_product(
-            tiles, left, right, weights, self._known_errors, self.cost, self.pool, deadline
-        )
+    def _native_among(self, ids: Indices) -> NativeGram:
+        tiles, leaves = self._program.tiles(self.dtype), self._leaves_in.get(self.dtype)
+        near = (leaves.of, leaves.far) if leaves else None
+        return native.new_gram(tiles.instructions, tiles.right, ids, self._known_errors, near)
 
     def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
         """Compute the upper triangle, or the part above and right of `split`, and mirror it."""

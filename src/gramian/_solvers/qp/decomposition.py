@@ -1,12 +1,15 @@
 """The decomposition method, for one QP of any size (Osuna, Freund & Girosi, NNSP 1997).
 
 Each round chooses a working set, solves for it on its block of K, and updates the whole gradient.
-Shrinking is a recursion: the variables that can still move are solved as a problem of their own.
+
+Shrinking is a recursion: the variables that can still move are solved as a problem of their own,
+in which a step updates only their gradient. The rest is updated once, at the end, and any variables
+that then violate join the next subproblem.
 """
 
-import itertools
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,24 +17,38 @@ import numpy as np
 from gramian._engine.layout import distinct
 from gramian._gram.blocks import Block
 from gramian._gram.gram import Gram
+from gramian._gram.memory import empty_block
 from gramian._native import native
 from gramian._native.loops import WorkingSet
-from gramian._runtime.caching import cached_property
 from gramian._runtime.limits import Limits
+from gramian._runtime.thread_pool import MOST_WORK_PER_TASK
 from gramian._solvers.qp.blocks import SolverStats, Status, solve_blocks
-from gramian._solvers.qp.shrinking import Shrinking, Subproblem
 from gramian._solvers.qp.state import State
+from gramian._types import Indices
 
 # A problem of up to this many variables is solved as one block.
 WHOLE_BLOCK = 1600
-# A block is solved until its violation is this share of the whole problem's. Going further is
-# wasted, since the other variables have yet to respond.
-BLOCK_REDUCTION = 0.1
-# A subproblem that would stop within this factor of the tolerance goes all the way instead, and
-# a little beyond, so that the others' response does not call for another.
+# A native call takes up to this many rounds, and does about this much work. Where a single round
+# could do more, Python takes it in steps, so that Ctrl-C and deadlines stay prompt.
+ROUNDS_AT_ONCE, WORK_AT_ONCE = 16, 4 * MOST_WORK_PER_TASK
+
+# A problem of up to this many variables gains less by shrinking than the extra rounds cost.
+MAX_UNSHRUNK = 6000
+# From nothing, a rough fit to this share of the rows shows which of the others will matter.
+SAMPLE_SHARE, SAMPLE_REDUCTION = 0.25, 0.2
+# A subproblem holds the free and the violating variables, and those nearest to violating: this
+# many times as many in all, and this many more.
+GROWTH, EXTRA = 1.7, 500
+# It is never a smaller share of the variables than the first, nor worth making above the second.
+LEAST_SHARE, MOST_SHARE = 0.2, 0.6
+# While the other variables may still respond, a subproblem only reduces its violation this much.
+REDUCTION = 0.05
+# One that would stop within this factor of the tolerance goes all the way instead, and a little
+# beyond, so that the others' response does not call for another.
 NEARLY_THERE, BEYOND = 10, 0.9
 # A subproblem leaves the rest of the time for carrying its result to the other rows.
 SUBPROBLEM_TIME_SHARE = 0.7
+
 # Estimating the rounding, and checking that the objective still falls, each take a few passes.
 ROUNDS_BETWEEN_ESTIMATES, ROUNDS_BETWEEN_CHECKS = 4, 64
 # Errors of float32 values mostly cancel. Sums show about this share of the usual one.
@@ -53,48 +70,85 @@ class Decomposition:
     """One problem's search. `DeadlineExceeded` may end a round, and leaves the state valid."""
 
     def __init__(self, gram: Gram, stats: SolverStats) -> None:
-        self._gram, self.stats = gram, stats
+        self._gram, self._stats = gram, stats
         self._stalls_left = (len(gram) // ROWS_PER_STALL) ** 2
         self._newton_limit: float = SLOW_NEWTON_STEPS
 
     def run(self, state: State, tol: float, limits: Limits, callback: Callback) -> None:
         """Go on until the violation is under `tol` or lost in rounding, or a limit is met."""
-        self.decompose(self._gram, state, tol, limits, callback)
-        if self.stats.newton_steps[0] >= self._newton_limit:
+        self._decompose(self._gram, state, tol, limits, callback)
+        if self._stats.newton_steps[0] >= self._newton_limit:
             self._newton_limit = math.inf
             if state.max_violation() > tol:
                 self._through_smaller_boxes(state, replace(limits, polish=False))
-                self.decompose(self._gram, state, tol, limits, callback)
+                self._decompose(self._gram, state, tol, limits, callback)
 
-    def decompose(
+    def _decompose(
         self, gram: Gram, state: State, tol: float, limits: Limits, callback: Callback | None = None
     ) -> None:
-        rounds, diagonal, floor = _Rounds(self, gram, state, limits), gram.diagonal(), tol
-        last = state.copy_for(state.qp)
-        # A float64 gradient is as good as β allows. A float32 one is as good as it was on entry.
-        since = None if gram.is_float64 else last.beta
-        roundoff = gram.rounding / 2 * (1 if gram.is_float64 else FLOAT32_IN_SUMS)
-        for number in itertools.count(1):
-            if not (violation := state.max_violation()) > floor:
-                return
+        working_set = native.new_working_set(state.arrays, len(gram))
+        shrinking, stopping = _Shrinking(state, gram, limits), _Stopping(state, gram, tol)
+        whole = None
+        for violation in stopping:
             if callback:
                 callback(violation)
-            if self._must_stop(limits) or not rounds.advance(violation, floor):
+            if self._must_stop(limits):
                 return
-            if number % ROUNDS_BETWEEN_ESTIMATES == 0:
-                floor = max(tol, native.rounding_floor(state.arrays, diagonal, roundoff, since))
-            if number % ROUNDS_BETWEEN_CHECKS == 0:
-                if not _decrease(last, state) > 0:
-                    return
-                last = state.copy_for(state.qp)
+            if len(state.qp) <= WHOLE_BLOCK:
+                whole = whole or Block.of(gram, np.arange(len(gram)), limits.last_moment)
+                before, target = state.beta.copy(), np.array([stopping.tol])
+                solve_blocks(whole, state, before, target, limits, self._stats, gram.pool)
+                stopping.rounds += not np.array_equal(before, state.beta)
+                continue
+            subproblem = shrinking.choose(violation, stopping.tol)
+            if subproblem and self._solve_apart(gram, state, *subproblem, limits):
+                working_set.restart()
+                stopping.rounds += 1
+                continue
+            # At first each round is reported, so that a short fit has a history too.
+            most = min(1 + stopping.rounds // 2, ROUNDS_AT_ONCE) if callback else ROUNDS_AT_ONCE
+            effort = most, shrinking.max_active
+            stopping.rounds += self._take_rounds(gram, working_set, stopping.tol, limits, *effort)
+
+    def _take_rounds(
+        self, gram: Gram, chosen: WorkingSet, tol: float, limits: Limits, most: int, max_active: int
+    ) -> int:
+        """Returns how many moved a variable."""
+        deadline, stats, size = limits.last_moment, self._stats.table[0], native.MAX_WORKING_SET
+        if gram.native and (work := len(gram) * size * gram.cost) <= WORK_AT_ONCE:
+            gram.pool.check()
+            block, team = empty_block(size + 1, gram.dtype), gram.pool.team(work)
+            effort = most, WORK_AT_ONCE / gram.cost, max_active, limits.deadline - time.monotonic()
+            return chosen.run(gram.native, block, tol, limits.max_steps, effort, stats, team)
+        similarity = None
+        if (row := chosen.begin()) >= 0:
+            similarity = gram.product(np.array([row]), np.ones(1), deadline).values
+        rows = chosen.choose(similarity)
+        if step := chosen.solve(gram.block(rows, deadline), tol, limits.max_steps, stats):
+            chosen.apply(*gram.product(*step, deadline))
+        return step is not None
+
+    def _solve_apart(
+        self, gram: Gram, state: State, variables: Indices, tol: float, limits: Limits
+    ) -> bool:
+        """Returns whether a variable moved."""
+        part = state.restricted_to(variables)
+        rows, places = distinct(part.qp.rows)
+        with gram.subset(rows).cached() as subset:
+            own_limits = limits.with_time_share(SUBPROBLEM_TIME_SHARE)
+            self._decompose(subset, part.with_rows(places), tol, own_limits)
+        if np.array_equal(part.beta, state.beta[variables]):
+            return False
+        state.take_over(variables, part, gram, limits.last_moment)
+        return True
 
     def _must_stop(self, limits: Limits) -> bool:
-        steps, newton_steps, status = self.stats.table[0].tolist()
+        steps, newton_steps, status = self._stats.table[0].tolist()
         if status & int(Status.STALLED):
             if not self._stalls_left:
                 return True
             self._stalls_left -= 1
-            self.stats.forget(Status.STALLED)
+            self._stats.forget(Status.STALLED)
         is_stuck = status & int(Status.UNBOUNDED) or newton_steps >= self._newton_limit
         return bool(is_stuck or limits.are_spent(steps))
 
@@ -111,8 +165,8 @@ class Decomposition:
         stages = int(math.log(stiffness / spread, BOX_FACTOR))
         stage = _scaled(state, BOX_FACTOR**-stages)
         for _ in range(stages):
-            self.decompose(gram, stage, STAGE_TOL * spread, limits)
-            if limits.are_spent(self.stats.steps[0]):
+            self._decompose(gram, stage, STAGE_TOL * spread, limits)
+            if limits.are_spent(self._stats.steps[0]):
                 return
             stage = _scaled(stage, BOX_FACTOR)
         # Scaling has magnified the gradient's rounding too.
@@ -121,69 +175,76 @@ class Decomposition:
         state.neg_gradient[:] = stage.neg_gradient
 
 
-class _Rounds:
-    """The three kinds of round. Each says whether it moved a variable."""
+class _Shrinking:
+    """Chooses the variables that are worth solving for as a problem of their own."""
 
-    def __init__(self, search: Decomposition, gram: Gram, state: State, limits: Limits) -> None:
-        self._search, self._gram, self._state, self._limits = search, gram, state, limits
-        self._shrinking = Shrinking(state, gram)
+    def __init__(self, state: State, gram: Gram, limits: Limits) -> None:
+        self._state, self._gram = state, gram
+        self._is_wanted = limits.shrinking and len(state.qp) > MAX_UNSHRUNK
+        self._may_sample, self._is_settling = self._is_wanted and not state.beta.any(), False
 
-    def advance(self, violation: float, tol: float) -> bool:
-        if len(self._state.qp) <= WHOLE_BLOCK:
-            return self._solve_whole(tol)
-        if self._limits.shrinking and (subproblem := self._shrinking.choose()):
-            target = subproblem.reduction * violation
-            if self._solve_apart(
-                subproblem, BEYOND * tol if target < NEARLY_THERE * tol else target
-            ):
-                return True
-        return self._solve_working_set(max(tol / 2, BLOCK_REDUCTION * violation))
+    @property
+    def max_active(self) -> int:
+        """The most free or violating variables with which shrinking pays, or −1."""
+        if not self._is_wanted or self._gram.reuses_rows():
+            return -1
+        return int((MOST_SHARE * len(self._state.qp) - EXTRA) / GROWTH)
 
-    def _solve_whole(self, tol: float) -> bool:
-        state, before, stats = self._state, self._state.beta.copy(), self._search.stats
-        solve_blocks(
-            self._whole, state, before, np.array([tol]), self._limits, stats, self._gram.pool
-        )
-        return not np.array_equal(before, state.beta)
-
-    def _solve_working_set(self, tol: float) -> bool:
-        chosen, gram, limits = self._working_set, self._gram, self._limits
-        deadline, similarity = limits.last_moment, None
-        if (row := chosen.begin()) >= 0:
-            similarity = gram.product(np.array([row]), np.ones(1), deadline).values
-        block = gram.block(chosen.choose(similarity), deadline)
-        step = chosen.solve(block, tol, limits.max_steps, self._search.stats.table[0])
-        del block
-        if step:
-            chosen.apply(*gram.product(*step, deadline))
-        return step is not None
-
-    def _solve_apart(self, subproblem: Subproblem, tol: float) -> bool:
-        state, variables = self._state, subproblem.variables
-        part = state.restricted_to(variables)
-        rows, places = distinct(part.qp.rows)
-        with self._gram.subset(rows).cached() as gram:
-            limits = self._limits.with_time_share(SUBPROBLEM_TIME_SHARE)
-            self._search.decompose(gram, part.with_rows(places), tol, limits)
-        if np.array_equal(part.beta, state.beta[variables]):
-            return False
-        state.take_over(variables, part, self._gram, self._limits.last_moment)
-        self._working_set.restart()
-        return True
-
-    @cached_property
-    def _whole(self) -> Block:
-        return Block.of(self._gram, np.arange(len(self._gram)), self._limits.last_moment)
-
-    @cached_property
-    def _working_set(self) -> WorkingSet:
-        return native.new_working_set(self._state.arrays, len(self._gram))
+    def choose(self, violation: float, tol: float) -> tuple[Indices, float] | None:
+        """The variables, and the violation to solve them to."""
+        state, max_active = self._state, self.max_active
+        if max_active < 0:
+            return None
+        if self._may_sample:
+            self._may_sample, reduction = False, SAMPLE_REDUCTION
+            draws = np.random.default_rng(0).random(len(self._gram))
+            chosen = draws[state.qp.rows] < SAMPLE_SHARE
+        elif (active := native.count_active(state.arrays)) <= max_active:
+            needed = int(GROWTH * active) + EXTRA
+            count = max(needed, int(LEAST_SHARE * len(state.qp)))
+            # After one subproblem, and with room to spare, the next is likely to be the last.
+            reduction = 0 if self._is_settling and count > needed else REDUCTION
+            self._is_settling, violations = True, state.kkt_violations()
+            least = np.partition(violations, -count)[-count]
+            chosen = violations > least
+            chosen[np.flatnonzero(violations == least)[: count - np.count_nonzero(chosen)]] = True
+        else:
+            return None
+        target = reduction * violation
+        return np.flatnonzero(chosen), BEYOND * tol if target < NEARLY_THERE * tol else target
 
 
-def _decrease(before: State, after: State) -> float:
-    """f(before) − f(after) = Δβᵀ(−∇f(before) − ∇f(after)) / 2, as for any quadratic."""
-    slopes = before.neg_gradient + after.neg_gradient
-    return float(((after.beta - before.beta) * slopes).sum() / 2)
+class _Stopping:
+    """Yields the violation for as long as it is above `tol`, and rounds still make progress."""
+
+    def __init__(self, state: State, gram: Gram, tol: float) -> None:
+        self._state, self._gram = state, gram
+        #: The tolerance, or the violation that rounding alone could cause if that is larger.
+        self.tol = tol
+        #: Those that have moved a variable, which the caller counts.
+        self.rounds = 0
+
+    def __iter__(self) -> Iterator[float]:
+        state, gram, wanted = self._state, self._gram, self.tol
+        last, diagonal = state.copy_for(state.qp), gram.diagonal()
+        # A float64 gradient is as good as β allows. A float32 one is as good as it was on entry.
+        since = None if gram.is_float64 else last.beta
+        roundoff = gram.rounding / 2 * (1 if gram.is_float64 else FLOAT32_IN_SUMS)
+        estimated = checked = 0
+        while (violation := state.max_violation()) > self.tol:
+            before = self.rounds
+            yield violation
+            if self.rounds == before:
+                return
+            if self.rounds >= estimated + ROUNDS_BETWEEN_ESTIMATES:
+                floor = native.rounding_floor(state.arrays, diagonal, roundoff, since)
+                self.tol, estimated = max(wanted, floor), self.rounds
+            if self.rounds >= checked + ROUNDS_BETWEEN_CHECKS:
+                # f(last) − f(β) = Δβᵀ(−∇f(last) − ∇f(β)) / 2, as for any quadratic.
+                slopes = last.neg_gradient + state.neg_gradient
+                if not ((state.beta - last.beta) * slopes).sum() > 0:
+                    return
+                last, checked = state.copy_for(state.qp), self.rounds
 
 
 def _scaled(state: State, by: float) -> State:

@@ -82,7 +82,14 @@ def solve(
         pieces = [WholeMatrix(gram).piece(qp.problems)] * (len(qp) <= WHOLE_BLOCK)
     solver = _Solver(gram, start, beta, tol, limits, pieces, earlier, objective)
     try:
-        assessment = solver.run()
+        if not gram.is_float64 and len(qp) >= MIN_SIZE_FOR_FLOAT32 * qp.problems:
+            solver.search_and_prove(gram, FLOAT32_TARGETS)
+            solver.forget_float32()
+        if len(solver.pending):
+            solver.search_and_prove(gram.to_float64(), FLOAT64_TARGETS)
+        if objective:
+            solver.proof.settle_objective()
+        assessment = solver.proof.assessment
     except DeadlineExceeded:
         assessment = assess(solver.state)
     stats = solver.stats
@@ -94,6 +101,9 @@ def solve(
 
 
 class _Solver:
+    #: Of the present point, after the first search.
+    proof: Proof
+
     def __init__(
         self,
         gram: Gram,
@@ -116,23 +126,17 @@ class _Solver:
             self.stats.steps[:] = earlier.steps
         self.history = list(earlier.history if earlier else ())
         self._rounds = self._next_record = 0
+        #: Each problem's tolerance, or infinity where no search can bring it further. Empty once
+        #: that holds for all.
+        self.pending = tol
 
-    def run(self) -> Assessment:
-        """Search and prove in turns: in float32 while that works, and then in float64."""
-        state, gram, deadline = self.state, self._gram, self._limits.last_moment
-        pending, proof = self._tol, None
-        if not gram.is_float64 and len(state.qp) >= MIN_SIZE_FOR_FLOAT32 * state.qp.problems:
-            pending, proof = self._search_and_prove(gram, FLOAT32_TARGETS, pending)
-            if len(pending):
-                self.stats.forget(Status.STALLED | Status.UNBOUNDED)
-                margin = state.qp.spread_by_problem(pending)
-                state.recompute(np.flatnonzero(state.error > NEGLIGIBLE * margin), gram, deadline)
-        if len(pending):
-            _, proof = self._search_and_prove(gram.to_float64(), FLOAT64_TARGETS, pending)
-        assert proof is not None
-        if self._objective:
-            proof.settle_objective()
-        return proof.assessment
+    def forget_float32(self) -> None:
+        """Clear what float32 has left in the problems that go on in float64."""
+        if len(self.pending):
+            state = self.state
+            self.stats.forget(Status.STALLED | Status.UNBOUNDED)
+            is_rough = state.error > NEGLIGIBLE * state.qp.spread_by_problem(self.pending)
+            state.recompute(np.flatnonzero(is_rough), self._gram, self._limits.last_moment)
 
     def stops(self, assessment: Assessment) -> Indices:
         stops, qp = np.zeros(len(self._tol), np.int64), self.state.qp
@@ -147,33 +151,29 @@ class _Solver:
         stops[failed & (self.stats.steps >= self._limits.max_steps)] = Stop.MAX_ITER
         return stops
 
-    def _search_and_prove(
-        self, gram: Gram, targets: Sequence[float], pending: Floats
-    ) -> tuple[Floats, Proof]:
-        """`pending` is each problem's tolerance, or infinity where no search can bring it further.
-
-        Returns the same for what is left, or nothing if that is none, and the last proof.
-        """
+    def search_and_prove(self, gram: Gram, targets: Sequence[float]) -> None:
+        """In turns, until all is proved or this Gram's precision is of no more use."""
         limits, stats, tol, state = self._limits, self.stats, self._tol, self.state
         for target in targets:
-            self._search(gram, target * pending)
-            proof = Proof(state, gram, limits.last_moment)
+            self._search(gram, target * self.pending)
+            self.proof = proof = Proof(state, gram, limits.last_moment)
             if proof.assessment.max_violation <= self._least_tol:
-                return NOTHING, proof
+                self.pending = NOTHING
+                return
             may_go_on = (stats.steps < limits.max_steps) & (not limits.is_late())
             is_stuck = may_go_on & stats.found(Status.STALLED | Status.UNBOUNDED)
             proof.settle_violation(tol if gram.is_float64 else np.where(is_stuck, np.inf, tol))
             violation = proof.assessment.violation
             if not (is_pending := may_go_on & (violation > tol)).any():
-                return NOTHING, proof
-            pending = np.where(is_pending, tol, np.inf)
+                self.pending = NOTHING
+                return
+            self.pending = np.where(is_pending, tol, np.inf)
             if proof.assessment.max_violation == np.inf:
                 # The sums may have kept the rounding of a start that was far larger.
                 self._start = state.qp.feasible(state.beta)
             is_stuck |= (violation > MAX_FLOAT32_VIOLATION * tol) & (not gram.is_float64)
             if not (is_pending & ~is_stuck).any():
-                break
-        return pending, proof
+                return
 
     def _search(self, gram: Gram, targets: Floats) -> None:
         """Improve each problem that has a finite target."""
