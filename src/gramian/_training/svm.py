@@ -124,12 +124,12 @@ class _SVMProblem:
     ) -> None:
         self._formulation, self._tol = formulation, settings.tol
         kept = data.weights.nonzero()[0]
-        labels = np.zeros(len(kept), np.int64)
-        if formulation.classifies:
-            labels = data.target[kept].astype(np.int64, copy=False)
+        labels = data.target[kept] if formulation.classifies else np.zeros(len(kept), np.int64)
+        # NumPy sorts narrow integers by radix, which is several times faster.
+        labels = labels.astype(np.min_scalar_type(int(labels.max())))
         #: Each row's place in `gram`, and in the data.
         self._order = order = labels.argsort(kind="stable")
-        self.rows, self.labels = kept[order], labels[order]
+        self.rows, self.labels = kept[order], labels[order].astype(np.int64)
         self._y, self._weights = data.target[self.rows], data.weights[self.rows]
         if data.class_weights is not None:
             self._weights *= data.class_weights[self.labels]

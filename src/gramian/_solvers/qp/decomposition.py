@@ -39,8 +39,10 @@ SAMPLE_SHARE, SAMPLE_REDUCTION = 0.25, 0.2
 # A subproblem holds the free and the violating variables, and those nearest to violating: this
 # many times as many in all, and this many more.
 GROWTH, EXTRA = 1.7, 500
-# It is never a smaller share of the variables than the first, nor worth making above the second.
-LEAST_SHARE, MOST_SHARE = 0.2, 0.6
+# Further ones fill it up to this share of the variables, or to this many times that number.
+LEAST_SHARE, MOST_SPARE = 0.2, 6
+# It is not worth making above this share.
+MOST_SHARE = 0.6
 # While the other variables may still respond, a subproblem only reduces its violation this much.
 REDUCTION = 0.05
 # One that would stop within this factor of the tolerance goes all the way instead, and a little
@@ -201,7 +203,7 @@ class _Shrinking:
             chosen = draws[state.qp.rows] < SAMPLE_SHARE
         elif (active := native.count_active(state.arrays)) <= max_active:
             needed = int(GROWTH * active) + EXTRA
-            count = max(needed, int(LEAST_SHARE * len(state.qp)))
+            count = max(needed, min(int(LEAST_SHARE * len(state.qp)), MOST_SPARE * needed))
             # After one subproblem, and with room to spare, the next is likely to be the last.
             reduction = 0 if self._is_settling and count > needed else REDUCTION
             self._is_settling, violations = True, state.kkt_violations()
@@ -226,9 +228,9 @@ class _Stopping:
 
     def __iter__(self) -> Iterator[float]:
         state, gram, wanted = self._state, self._gram, self.tol
-        last, diagonal = state.copy_for(state.qp), gram.diagonal()
+        last_beta, last_slopes = state.beta.copy(), state.neg_gradient.copy()
         # A float64 gradient is as good as β allows. A float32 one is as good as it was on entry.
-        since = None if gram.is_float64 else last.beta
+        since = None if gram.is_float64 else last_beta
         roundoff = gram.rounding / 2 * (1 if gram.is_float64 else FLOAT32_IN_SUMS)
         estimated = checked = 0
         while (violation := state.max_violation()) > self.tol:
@@ -237,14 +239,15 @@ class _Stopping:
             if self.rounds == before:
                 return
             if self.rounds >= estimated + ROUNDS_BETWEEN_ESTIMATES:
-                floor = native.rounding_floor(state.arrays, diagonal, roundoff, since)
+                floor = native.rounding_floor(state.arrays, gram.diagonal(), roundoff, since)
                 self.tol, estimated = max(wanted, floor), self.rounds
             if self.rounds >= checked + ROUNDS_BETWEEN_CHECKS:
                 # f(last) − f(β) = Δβᵀ(−∇f(last) − ∇f(β)) / 2, as for any quadratic.
-                slopes = last.neg_gradient + state.neg_gradient
-                if not ((state.beta - last.beta) * slopes).sum() > 0:
+                slopes = last_slopes + state.neg_gradient
+                if not ((state.beta - last_beta) * slopes).sum() > 0:
                     return
-                last, checked = state.copy_for(state.qp), self.rounds
+                last_beta, last_slopes = state.beta.copy(), state.neg_gradient.copy()
+                checked = self.rounds
 
 
 def _scaled(state: State, by: float) -> State:
