@@ -23,3 +23,9 @@ def best_time(work: Callable[[], object], seconds: float = 1, repeats: int = 2) 
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def in_turns(*works: Callable[[], object], turns: int = 3) -> list[float]:
+    """The best time of each. Taking turns evens out the machine's changes of speed."""
+    times = [[best_time(work, seconds=0.3, repeats=1) for work in works] for _ in range(turns)]
+    return [min(own) for own in zip(*times, strict=True)]

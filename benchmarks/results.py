@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from benchmarks import trial
@@ -46,13 +46,13 @@ class Results:
             return
         if trials[0] is None:
             return
-        checked = audit(work, data, trials[0])
+        # Of the narrow variant, only the time is reported.
+        checked = () if solver == trial.NARROW else astuple(audit(work, data, trials[0]))
         result = Result(
             statistics.median(each.fit_seconds for each in trials),
             statistics.median(each.predict_seconds for each in trials),
             max(each.peak_mb for each in trials),
-            float(checked.objective),
-            float(checked.violation),
+            *map(float, checked),
         )
         record.write_text(json.dumps(asdict(result)))
 

@@ -195,11 +195,8 @@ GROUPS: dict[str, dict[str, Workload]] = {
     },
     "formulations": {
         "nu-svc-a9a": Workload(a9a, "NuSVC", {"nu": 0.35, "gamma": 0.05}),
-        "nu-svc-ijcnn1": Workload(ijcnn1, "NuSVC", {"nu": 0.1, "gamma": 2}),
         "nu-svr-housing": Workload(housing, "NuSVR", {"nu": 0.5, "C": 10, "gamma": 0.5}),
-        "one-class-a9a": Workload(a9a, "OneClassSVM", {"nu": 0.1, "gamma": 0.05}),
         "one-class-ijcnn1": Workload(ijcnn1, "OneClassSVM", {"nu": 0.1, "gamma": 2}),
-        "probability-a9a": svc(a9a, C=1, gamma=0.05, probability=True, random_state=0),
         "probability-ijcnn1": svc(ijcnn1, C=32, gamma=2, probability=True, random_state=0),
     },
 }

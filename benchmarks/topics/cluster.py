@@ -21,13 +21,13 @@ CHUNK_ROWS = 10_000
 
 
 def measure(data: Path) -> list[Comparison]:
-    """With AVX2, two workers take a little over half a minute for each fit."""
+    """With AVX2, two workers take about a quarter of a minute for each fit."""
     nystrom = KernelRidge(0.01, kernel="rbf", gamma=8, fit_intercept=True, n_centers=2_400)
     exact = KernelRidge(1, kernel="rbf", gamma=2, solver="cg")
-    embeddings = clouds(22_000, 768, 2, 0.06)(data)
+    embeddings = clouds(16_000, 768, 2, 0.06)(data)
     return [
-        compare("Nyström with 2,400 centers", nystrom, "covtype", large_covtype(data, 300_000)),
-        compare("Exact ridge", exact, "covtype", large_covtype(data, 68_000)),
+        compare("Nyström with 2,400 centers", nystrom, "covtype", large_covtype(data, 150_000)),
+        compare("Exact ridge", exact, "covtype", large_covtype(data, 48_000)),
         compare("`SVC`", SVC(C=10, gamma=1 / 768), "768 synthetic features", embeddings),
     ]
 

@@ -12,7 +12,7 @@ from sklearn import datasets, kernel_ridge, model_selection, preprocessing, svm
 from sklearn.feature_selection import RFE
 
 import gramian
-from benchmarks.comparison import Comparison, best_time
+from benchmarks.comparison import Comparison, in_turns
 
 PEER = SimpleNamespace(**vars(svm), KernelRidge=kernel_ridge.KernelRidge)
 GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1, 1]}
@@ -25,7 +25,7 @@ def measure(data: Path) -> list[Comparison]:
     with warnings.catch_warnings(action="ignore"):
         found = [
             Comparison(
-                work, "scikit-learn", *(1e3 * best_time(job(own)) for own in (gramian, PEER)), "ms"
+                work, "scikit-learn", *1e3 * np.array(in_turns(job(gramian), job(PEER))), "ms"
             )
             for work, job in jobs(data).items()
         ]

@@ -20,8 +20,8 @@ SECONDS_ALLOWED, GIGABYTES_ALLOWED = 600, 4
 
 
 def measure(data: Path) -> list[Comparison]:
-    pairs = (exact(name, standardised(data, name, 2_000)) for name in ("kin40k", "protein"))
-    return [*(own for pair in pairs for own in pair), *large(standardised(data, "kin40k", 36_000))]
+    small, whole = (standardised(data, "kin40k", rows) for rows in (2_000, 36_000))
+    return [*exact("kin40k", small), *large(whole)]
 
 
 @dataclass

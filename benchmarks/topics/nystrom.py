@@ -1,4 +1,4 @@
-"""Ridge on 10,000 centers: beside scikit-learn, and on ten times the rows."""
+"""Ridge on 5,000 centers: beside scikit-learn, and on ten times the rows."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from benchmarks.comparison import Comparison
 from benchmarks.workloads import Split, large_covtype
 from gramian import KernelRidge
 
-ALPHA, GAMMA, CENTERS = 0.01, 8, 10_000
+ALPHA, GAMMA, CENTERS = 0.01, 8, 5_000
 
 
 def measure(data: Path) -> list[Comparison]:

@@ -15,10 +15,10 @@ EXACT = {"kernel": "rbf", "gamma": 0.2}
 
 
 def measure(data: Path) -> list[Comparison]:
-    comparisons = []
-    for name in ("kin40k", "protein"):
-        for alpha in (0.01, 1):
-            comparisons += exact(name, standardised(data, name, 15_000), alpha)
+    comparisons = [
+        *exact("kin40k", standardised(data, "kin40k", 15_000), alpha=0.01),
+        *exact("protein", standardised(data, "protein", 15_000), alpha=1),
+    ]
     whole = isolated.fit(KernelRidge(0.01, **EXACT), standardised(data, "kin40k", 40_000))
     return [
         *comparisons,

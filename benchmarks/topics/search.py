@@ -27,7 +27,6 @@ SECONDS_TO_REPEAT = 3.0
 #: Each set's file and test file.
 COMMAND_SETS = {
     "svmguide1": ("svmguide1", "svmguide1.t.xz"),
-    "cod-rna": ("cod-rna.xz", "cod-rna.t.xz"),
     "ijcnn1": ("ijcnn1.xz", "ijcnn1.t.xz"),
 }
 
@@ -135,17 +134,17 @@ def leave_one_out_ridge(data: Path) -> list[Comparison]:
 
     housing = workloads.housing(data)
     X, y = housing.X[:3_000], housing.y[:3_000]
-    alphas, gammas = np.geomspace(1e-4, 1e2, 30), 4.0 ** np.arange(5) / 128
+    alphas, gamma = np.geomspace(1e-4, 1e2, 30), 1 / 8
     search = gramian.KernelSearchCV(
-        gramian.KernelRidge(kernel="rbf"),
-        {"alpha": alphas, "gamma": gammas},
+        gramian.KernelRidge(kernel="rbf", gamma=gamma),
+        {"alpha": alphas},
         cv="loo",
         scoring="neg_mean_squared_error",
     )
     ours, _ = timed(lambda: search.fit(X, y))
-    peers = [KernelRidgeCV(alphas, "rbf", {"gamma": gamma}, cv=5, warn=False) for gamma in gammas]
-    theirs, _ = timed(lambda: [peer.fit(X, y) for peer in peers])
-    work = "Leave-one-out ridge, 3,000 rows of housing, 30 penalties × 5 γ"
+    peer = KernelRidgeCV(alphas, "rbf", {"gamma": gamma}, cv=5, warn=False)
+    theirs, _ = timed(lambda: peer.fit(X, y))
+    work = "Leave-one-out ridge, 3,000 rows of housing, 30 penalties"
     return [Comparison(work, "himalaya's five folds", ours, theirs)]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gramian
-from benchmarks.comparison import Comparison, best_time
+from benchmarks.comparison import Comparison, best_time, in_turns
 from benchmarks.workloads import GROUPS, Split, Workload
 
 # Shorter fits are not expected to gain much from a second thread.
@@ -21,13 +21,13 @@ def measure(data: Path) -> list[Comparison]:
     for name, work in GROUPS["workloads"].items():
         split = work.data(data)
         if best_time(_fit(work, split, n_jobs=1), seconds=0, repeats=1) > LONG_FIT:
-            both, alone = _in_turns(_fit(work, split, 2), _fit(work, split, 1), repeats=2)
+            both, alone = in_turns(_fit(work, split, 2), _fit(work, split, 1))
             # Amdahl's law, solved for the serial share (Karp & Flatt, CACM 33, 1990).
             note = f"{max(0, 2 * both / alone - 1):.0%} is serial"
             comparisons.append(Comparison(f"{name}, two threads", "one", both, alone, note=note))
         if name in ON_A_BUSY_MACHINE:
             with _busy_cores():
-                times = _in_turns(_fit(work, split, None), _fit(work, split, 1), repeats=5)
+                times = in_turns(_fit(work, split, None), _fit(work, split, 1), turns=5)
             comparisons.append(
                 Comparison(f"{name}, while all cores are busy", "one thread", *times)
             )
@@ -37,12 +37,6 @@ def measure(data: Path) -> list[Comparison]:
 def _fit(work: Workload, split: Split, n_jobs: int | None) -> Callable[[], object]:
     model = getattr(gramian, work.estimator)(**work.params, n_jobs=n_jobs)
     return lambda: model.fit(split.X, split.y)
-
-
-def _in_turns(*fits: Callable[[], object], repeats: int) -> list[float]:
-    """The best time of each. Taking turns evens out the machine's changes of speed."""
-    times = [[best_time(fit, seconds=0.2, repeats=1) for fit in fits] for _ in range(repeats)]
-    return [min(own) for own in zip(*times, strict=True)]
 
 
 @contextlib.contextmanager
