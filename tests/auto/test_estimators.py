@@ -85,7 +85,7 @@ def test_frames_dicts_and_arrays_get_the_same_bits_in_any_batch(regressor):
     X = table(40, 1)[0]
     expected, records = regressor.predict(X).tolist(), X.to_dict("records")
     assert [regressor.predict(row).item() for row in records] == expected
-    for same in records, X.to_numpy(), X[X.columns[::-1]]:
+    for same in records, X.to_dict("list"), X.to_numpy(), X[X.columns[::-1]]:
         assert regressor.predict(same).tolist() == expected
 
 
@@ -153,6 +153,61 @@ def test_verify_refutes_other_data_and_altered_coefficients(hasty):
     altered = pickle.loads(pickle.dumps(model))
     altered._model._estimator.ensemble.machines[0].leaves[0].coefficients[0] += 0.1
     assert "not optimal" in verify(altered, X, y).faults[0]
+
+
+@pytest.mark.parametrize("count", [80, 400])
+def test_verify_refutes_other_weights(hasty, count):
+    X, y, rng = table(count, 0)
+    rows, weights = np.r_[:count, :9], rng.integers(3, size=count + 9) / 10
+    X, y = X.iloc[rows], y[rows]
+    model = AutoRegressor().fit(X, y, weights)
+    assert verify(model, X[::-1], y[::-1], weights[::-1]).converged
+    for other in weights > 0, weights**2:
+        assert "not the rows and weights" in verify(model, X, y, other * 1.0).faults[0]
+
+
+@pytest.mark.parametrize("heavy", [1, 5])
+@pytest.mark.parametrize("cls", [AutoClassifier, AutoRegressor])
+def test_heavy_rows_are_followed_and_spoil_no_others(cls, heavy, hasty):
+    X, mean, rng = table(800, 0)
+    y = mean > 1 if cls is AutoClassifier else mean + rng.normal(0, 0.5, 800)
+    model = cls().fit(X[:400], y[:400], np.where(np.arange(400) < heavy, 1e6, 1))
+    assert model.score(X[400:], y[400:]) > 0.93
+    np.testing.assert_allclose(1.0 * model.predict(X[:heavy]), y[:heavy], atol=0.01)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e-310, 1e100])
+def test_a_columns_unit_does_not_matter(unit, hasty):
+    X, y, _ = table(100, 0)
+    expected, scaled = AutoRegressor().fit(X, y).predict(X), X.assign(a=unit * X.a)
+    np.testing.assert_allclose(AutoRegressor().fit(scaled, y).predict(scaled), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("least", [0, -0.01])
+def test_predictions_and_bounds_are_negative_only_if_a_target_was(least, hasty, tmp_path):
+    X, mean, rng = table(200, 0)
+    save(AutoRegressor().fit(X, np.maximum(mean + rng.normal(size=200), least)), tmp_path / "model")
+    model = load(tmp_path / "model")
+    (lower, upper), predicted = model.predict_interval(X).T, model.predict(X)
+    assert ((lower <= predicted) & (predicted < upper)).all()
+    assert lower.min() < -0.1 if least else lower.min() == 0
+
+
+def test_a_target_that_is_mostly_zero_keeps_its_mean():
+    X, mean, rng = table(2300, 0)
+    y = (rng.random(2300) < expit(mean / 3 - 3)) * rng.exponential(size=2300)
+    predicted = AutoRegressor().fit(X[:300], y[:300]).predict(X[300:])
+    assert predicted.mean() == pytest.approx(y[:300].mean(), rel=0.25)
+
+
+def test_a_large_tables_folds_are_held_out_as_one(hasty, monkeypatch):
+    monkeypatch.setattr("gramian._auto.estimators.HELD_OUT_ROWS", 160)
+    monkeypatch.setattr(table_learning, "MIN_KNOWN_ROWS", 240)
+    X, y, _ = table(400, 0)
+    for rows, machines in (400, 2), (390, 6):
+        model = AutoRegressor().fit(X[:rows], y[:rows])._model
+        assert len(model._estimator.ensemble.machines) == machines
+        assert model._intervals.scores.size >= 160
 
 
 def test_text_and_dates_are_learned_from(hasty):
@@ -246,6 +301,22 @@ def test_separate_classes_are_told_apart_by_one_row_each(sizes):
     centers = rng.normal(0, 3, (len(sizes), 5))
     X, new = centers[y] + rng.normal(0, 0.1, (2, len(y), 5))
     assert AutoClassifier().fit(X, y).score(new, y) > 0.9
+
+
+def test_messages_speak_of_python_and_not_of_flags(hasty):
+    X, y, _ = table(50, 0)
+    with pytest.warns(UserWarning, match=r"name it in numeric=\[...\]"):
+        model = AutoRegressor().fit(X.assign(id=range(50)).to_dict("list"), y)
+    with pytest.warns(UserWarning, match="far outside .* replace it with None"):
+        model.predict(X[:1].assign(a=1e9))
+    with pytest.raises(
+        ValueError, match="replace it with None, or name the column in categorical="
+    ):
+        AutoRegressor(numeric=["site"]).fit(X, y)
+    with pytest.raises(ValueError, match="differ in length, from 1 to 2"):
+        model.predict({"a": [1, 2], "b": [3]})
+    with pytest.raises(ValueError, match=r"groups .* row 1 .* Give such rows a group"):
+        AutoRegressor().fit(X, y, groups=["a", None] * 25)
 
 
 def test_columns_can_be_declared_and_mistakes_are_named(hasty):

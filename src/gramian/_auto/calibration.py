@@ -40,7 +40,10 @@ def calibrated(model: TableModel, data: RawData, held: HeldOutRows, folds: Folds
     time = folds.dependence.time
     blocks = folds.groups[held.rows] if time is None else time[1][held.rows]
     X = model._applied_to(data.take(held.rows).inputs)[1]
-    return replace(model, _intervals=Intervals.fit(X, held.predicted, held.truth, blocks))
+    intervals = Intervals.fit(X, held.predicted, held.truth, blocks)
+    return replace(
+        model, _intervals=replace(intervals, nonnegative=bool(np.asarray(data.y).min() >= 0))
+    )
 
 
 def cross_calibrated(

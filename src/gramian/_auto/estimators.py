@@ -19,7 +19,6 @@ from gramian._auto.data import (
     TargetKind,
     find_copies,
     in_own_order,
-    merged_copies,
     parsed_columns,
 )
 from gramian._auto.explanation import EffectCurve, Explanation
@@ -29,7 +28,7 @@ from gramian._auto.model import TableModel
 from gramian._runtime.limits import Limits
 from gramian._runtime.progress import bar
 from gramian._tables.schema import Declarations
-from gramian._tables.table import Table, array_as_table, as_table, columns_of
+from gramian._tables.table import Table, array_as_table, as_table, columns_of, rows_of
 from gramian._types import Floats
 from gramian._validation import inputs
 from gramian._validation.parameters import NONE, Rule, check_parameters, keep
@@ -57,7 +56,7 @@ class AutoModel(BaseEstimator):
 
         Parameters
         ----------
-        X : data frame, array or list of dicts
+        X : data frame, array, list of dicts or dict of lists
             Its columns may hold numbers, categories, dates and text, with missing values.
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), default=None
@@ -69,14 +68,13 @@ class AutoModel(BaseEstimator):
         deadline = Limits.from_now(-1, self.max_time).deadline
         with inputs.unchanged_on_failure(self):
             inputs.require_target(self, y)
-            data, rows = self._training_data(X, y, sample_weight, groups)
+            data = self._training_data(X, y, sample_weight, groups)
             seed = int(check_random_state(self.random_state or 0).randint(2**31))
             silent = contextlib.nullcontext(lambda done: None)
             with bar("Learning") if self.verbose else silent as progress:
                 weights = getattr(self, "class_weight", None)
                 settings = LearningSettings(weights, seed, self.n_jobs, deadline, progress)
                 model = learn_model(data, _folds(data, seed), settings).model
-            model._estimator.rows = rows
             self._set_fitted(model)
         return self
 
@@ -137,7 +135,7 @@ class AutoModel(BaseEstimator):
 
     def _rows(self, X: Any) -> Any:
         """X as the table model takes it."""
-        if isinstance(X, Mapping):
+        if _is_dict(X):
             return X
         titles = columns_of(X)
         if titles is not None and (hasattr(self, "feature_names_in_") or isinstance(X, Sequence)):
@@ -165,6 +163,7 @@ class AutoModel(BaseEstimator):
     def _training_table(self, X: Any) -> tuple[Table, Declarations]:
         self.__dict__.pop("feature_names_in_", None)
         inputs.require_local(X, type(self).__name__)
+        X = rows_of(X) if _is_dict(X) else X
         if (titles := columns_of(X)) is None:
             array = self._array(X)
             table = array_as_table(array, [f"x{at}" for at in range(array.shape[1])])
@@ -187,17 +186,14 @@ class AutoModel(BaseEstimator):
             named[use] += [name for name in names if name not in taken]
         return table, Declarations(**named)
 
-    def _training_data(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any
-    ) -> tuple[RawData, int]:
-        """Also the number of rows. A weight of two gives the same folds as a repeated row."""
+    def _training_data(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> RawData:
         table, declared = self._training_table(X)
         is_numeric = self._kind is TargetKind.REGRESSION
         target = inputs.checked_target(self, y, len(table), numeric=is_numeric)
         weights = inputs.checked_weights(sample_weight, len(table))
         if groups is not None:
             inputs.require_length(groups := np.asarray(groups), "groups", len(table))
-            inputs.require_finite(groups, "groups")
+            inputs.require_finite(groups, "groups", advice="Give such rows a group")
         kept = np.flatnonzero(weights)
         if not is_numeric and len(classes := inputs.numbered_classes(target[kept])[0]) < 2:
             raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, but needs two.")
@@ -208,9 +204,13 @@ class AutoModel(BaseEstimator):
             numbers = np.unique(groups[kept], return_inverse=True)[1]
             dependence = Dependence({"groups": numbers}, is_required=True)
         data = RawData(self._kind, parsed, target[kept], weights[kept], dependence)
-        if can_merge_copies(data, dependence):
-            data = merged_copies(data := in_own_order(data), find_copies(data))[0]
-        return data, len(kept)
+        # Then a weight of two gives the same folds as a repeated row.
+        return in_own_order(data) if can_merge_copies(data, dependence) else data
+
+
+def _is_dict(X: Any) -> bool:
+    """SciPy's DOK matrices are dicts too."""
+    return isinstance(X, Mapping) and not issparse(X)
 
 
 def _name_of(column: str | int, names: Sequence[str]) -> str:

@@ -90,7 +90,9 @@ def shuffled(data: RawData, groups: Indices, cv: int | None, seed: int) -> list[
     values, groups = np.unique(groups, return_inverse=True)
     strata = np.zeros(len(values), np.int64)
     if data.kind is TargetKind.CLASSES:
-        _, labels, sizes = np.unique(np.asarray(data.y), return_inverse=True, return_counts=True)
+        labels = np.unique(np.asarray(data.y), return_inverse=True)[1]
+        # A class's size is its number of groups, so that copies of a row change no fold.
+        sizes = np.bincount(np.unique(labels * len(values) + groups) // len(values))
         np.maximum.at(strata, groups, np.argsort(-sizes).argsort()[labels])
     count = _count(cv, len(values), "rows" if len(values) == len(groups) else "groups")
     sizes = np.unique(strata, return_counts=True)[1]

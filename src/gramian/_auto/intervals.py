@@ -38,6 +38,8 @@ class Intervals:
     scaling: Scaling
     #: Of log σ, for the columns of `_terms`.
     coefficients: Floats
+    #: Whether no target was negative. Only a negative prediction then has a negative bound.
+    nonnegative: bool = False
 
     @classmethod
     def of_one_width(cls, residuals: Floats) -> Self:
@@ -87,7 +89,8 @@ class Intervals:
             quantiles = np.maximum(quantiles, pooled)
         half_width = np.interp(self._shares(predicted), (np.arange(bins) + 0.5) / bins, quantiles)
         half_width *= widening * np.exp((self._terms(X, predicted) * self.coefficients).sum(axis=1))
-        return np.column_stack([predicted - half_width, predicted + half_width])
+        floor = np.minimum(predicted, 0) if self.nonnegative else -np.inf
+        return np.column_stack([np.maximum(predicted - half_width, floor), predicted + half_width])
 
     def _shares(self, predicted: Floats) -> Floats:
         """The share of the out-of-fold predictions that lie below each of these."""

@@ -22,19 +22,20 @@ from gramian._types import Floats, Matrix
 MAX_WIDENING = 100
 
 
-def fingerprint(X: Matrix, y: NDArray[Any]) -> str:
-    """The SHA-256 of the distinct rows, in whatever order and number they come."""
+def fingerprint(X: Matrix, y: NDArray[Any], weights: Floats | None) -> str:
+    """The SHA-256 of the rows that have a weight, in whatever order they come."""
     rows = csr_array(X).sorted_indices()
     rows.eliminate_zeros()
     features, values = rows.indices.astype("<i8"), rows.data.astype("<f8")
     spans = map(slice, rows.indptr[:-1], rows.indptr[1:])
-    digests = {
-        hashlib.sha256(
-            features[own].tobytes() + values[own].tobytes() + ascii(label).encode()
-        ).digest()
-        for own, label in zip(spans, y.tolist(), strict=True)
-    }
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
+    weights = np.ones(len(y)) if weights is None else weights.astype(float)
+    contents = (
+        features[own].tobytes() + values[own].tobytes() + ascii((label, weight)).encode()
+        for own, label, weight in zip(spans, y.tolist(), weights.tolist(), strict=True)
+        if weight
+    )
+    digests = sorted(hashlib.sha256(row).digest() for row in contents)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 @dataclass(eq=False, repr=False)
@@ -42,11 +43,11 @@ class LearnedModel(BaseEstimator):
     ensemble: Ensemble
     #: Of all the ridge problems together.
     certificate_: Certificate
-    #: The training rows, before any copies were merged.
-    rows: int
-    #: Some of them, drawn at random, against which predictions are explained.
+    #: Some training rows, drawn at random, against which predictions are explained.
     sample: Matrix
-    #: Of the training rows and their targets.
+    #: How many there were, before any copies were merged.
+    rows: int
+    #: Of the training rows, their targets and their weights.
     fingerprint: str
     n_jobs: int | None
 

@@ -4,7 +4,8 @@ Each fold's kernel is learned without the fold's rows, whose held-out prediction
 honest. They give the probabilities, the intervals and the scores.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
@@ -26,24 +27,34 @@ from gramian._solvers.linalg.lapack import single_threaded_blas
 from gramian._tables.encoding import MAX_MAGNITUDE, Encoding
 from gramian._tables.features import Date, Number
 from gramian._tables.wording import quoted
-from gramian._training.learned.basis import Basis
-from gramian._training.learned.ensemble import EnsembleFit, fit_ensemble
+from gramian._training.learned.basis import RampBasis
+from gramian._training.learned.ensemble import EnsembleFit, Member, fit_ensemble
 from gramian._training.learned.kernel import LearnedKernel
-from gramian._training.learned.learning import MAX_WHOLE_ROWS, chunks
-from gramian._training.learned.likelihoods import Gaussian, Likelihood, Probit, Regression
-from gramian._training.learned.machine import Split, additive_model
+from gramian._training.learned.learning import MAX_WHOLE_ROWS
+from gramian._training.learned.likelihoods import (
+    GaussianNoise,
+    LeaveOneOutNoise,
+    Probit,
+    Regression,
+    StudentNoise,
+)
+from gramian._training.learned.machine import MAX_EXACT_ROWS, HoldOut, additive_model
 from gramian._types import Floats, Indices, Mask, Matrix
 from gramian._validation.inputs import class_weights
 
 #: With this many held-out rows, a 90% interval's coverage has a standard deviation of 0.8 points.
 HELD_OUT_ROWS = 1500
+# The folds are held out as one if that leaves this many rows to learn the kernel from.
+MIN_KNOWN_ROWS = 2000
+# The additive models that a regression's first kernel has as further coordinates.
+PROJECTIONS = 4
 # A probit takes a factorization for each class, so more classes go without it.
 MAX_PROBIT_CLASSES = 10
-# The prior factors on the outputs in the logits: of least squares, and of the probit.
-SLOPES = 0.5, 0.8
+# The prior factors on the outputs in the logits: of the probit, and of all least squares together.
+PROBIT_SLOPE, SQUARES_SLOPE = 0.8, 0.5
 # A cube root is tried for a target that is skewed more than this, on the second number of rows.
 MIN_SKEW, ROWS_TO_TRY = 0.5, 2000
-# Weights are kept within these multiples of their mean.
+# Weights are kept within these multiples of a typical one.
 WEIGHT_RANGE = 1e-8, 1e8
 SAMPLE_ROWS = 256
 
@@ -59,7 +70,7 @@ class LearningSettings:
 
 
 def learn_model(data: RawData, folds: Folds | None, settings: LearningSettings) -> TrainingResult:
-    """The ensemble has a member for each fold. Without folds, nothing is calibrated."""
+    """Without folds, nothing is calibrated."""
     start, places, distinct = monotonic(), np.arange(len(data)), data
     if folds and can_merge_copies(data, folds.dependence):
         distinct, places = merged_copies(data, folds.dependence.copies)
@@ -67,9 +78,10 @@ def learn_model(data: RawData, folds: Folds | None, settings: LearningSettings) 
     X = encoding.matrix(distinct.inputs)
     _check_magnitudes(encoding, X)
     fit = _Fit(distinct, X, _basis(encoding, X), folds and folds.merged(places), settings)
+    digest = fingerprint(X[places], np.asarray(data.y), data.weights)
     with single_threaded_blas():
-        estimator, held = fit.classifier() if data.kind is TargetKind.CLASSES else fit.regressor()
-    estimator.rows = len(data)
+        build = fit.classifier if data.kind is TargetKind.CLASSES else fit.regressor
+        estimator, held = build(rows=len(data), fingerprint=digest, n_jobs=settings.n_jobs)
     model, fit_seconds = TableModel(estimator, _encoding=encoding), monotonic() - start
     if not folds:
         return TrainingResult(model, None, None, None, fit_seconds, 0)
@@ -93,53 +105,49 @@ class _Fit:
         self,
         data: RawData,
         X: Matrix,
-        basis: Basis,
+        basis: RampBasis,
         folds: Folds | None,
         settings: LearningSettings,
     ) -> None:
         self._data, self._X, self._basis, self._settings = data, X, basis, settings
-        weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.max()
-        self._y, self._weights = np.asarray(data.y), (weights / weights.mean()).clip(*WEIGHT_RANGE)
+        self._y, (self._weights, self._evidence) = np.asarray(data.y), _weights(data)
         everything, self._random = np.arange(len(data)), np.random.default_rng(settings.seed)
         self._groups = folds.groups if folds else everything
         groups = None if folds and folds.dependence.time else self._groups
         # In time order, the last folds have the most to learn from.
         splits = folds.splits[::-1] if folds else [(everything, everything[:0])]
-        self._splits = [Split(known, held, groups) for known, held in splits]
+        self._splits = [HoldOut(known, held, groups) for known, held in splits]
+        one = HoldOut.joined(self._splits)
+        if groups is not None and len(one.known) >= MIN_KNOWN_ROWS:
+            self._splits = [one]
 
-    def regressor(self) -> tuple[LearnedRegressor, HeldOutRows]:
-        y, weights = self._y, self._weights
-        link, targets = TargetLink.standardizing(y, weights, self._prefers_cube_root())
-        fit, common = self._fit([partial(Gaussian, targets, weights)])
-        rows, outputs = self._held_rows(fit), np.vstack(fit.held_out)
-        link = link.calibrated(outputs, y[rows], weights[rows])
-        means = [np.average(y[own.known], weights=weights[own.known]) for own in self._splits]
-        baseline = np.repeat(means[: len(fit.held_out)], list(map(len, fit.held_out)))
-        held = HeldOutRows.unscored(self._data.take(rows), y[:0], link(outputs), baseline)
-        return LearnedRegressor(*common, link), replace(held, rows=rows)
+    def regressor(self, **fields: Any) -> tuple[LearnedRegressor, HeldOutRows]:
+        """Its two members differ in kernel, noise and objective, and so in their errors."""
+        y, weights, evidence = self._y, self._weights, self._evidence
+        link, targets = TargetLink.standardizing(y, evidence, self._prefers_cube_root())
+        first = Member(partial(GaussianNoise, targets, weights), PROJECTIONS)
+        fit, rows, common = self._fit([first, Member(partial(StudentNoise, targets, weights))])
+        link = link.stacked(fit.held_out, targets[rows], evidence[rows])
+        link = link.calibrated(fit.held_out, y[rows], evidence[rows])
+        means = [np.average(y[own.known], weights=weights[own.known]) for own in fit.splits]
+        baseline = np.repeat(means, [len(own.held) for own in fit.splits])
+        held = HeldOutRows.unscored(self._data.take(rows), y[:0], link(fit.held_out), baseline)
+        return LearnedRegressor(*common, link=link, **fields), replace(held, rows=rows)
 
-    def classifier(self) -> tuple[LearnedClassifier, HeldOutRows]:
-        (classes, labels), weights = np.unique(self._y, return_inverse=True), self._weights
-        totals, indicators = (
-            np.bincount(labels, weights).astype(float),
-            np.eye(len(classes))[labels],
-        )
-        indicators, shares = indicators[:, len(classes) == 2 :], totals / totals.sum()
+    def classifier(self, **fields: Any) -> tuple[LearnedClassifier, HeldOutRows]:
+        classes, labels = np.unique(self._y, return_inverse=True)
+        totals = np.bincount(labels, self._weights).astype(float)
         offsets = np.log(class_weights(self._settings.class_weight, classes, totals) + 1e-300)
-        centered = indicators - np.average(indicators, axis=0, weights=weights)
-        scale = np.sqrt(np.average(centered**2, axis=0, weights=weights).mean())
-        likelihoods: list[Callable[[], Likelihood]] = [partial(Gaussian, centered / scale, weights)]
-        if len(classes) <= MAX_PROBIT_CLASSES:
-            likelihoods.append(partial(Probit, indicators, weights))
-        fit, common = self._fit(likelihoods)
-        rows, outputs = self._held_rows(fit), np.vstack(fit.held_out)
-        slopes = np.array(SLOPES if len(likelihoods) > 1 else [8 * scale])
+        shares = np.bincount(labels, self._evidence) / self._evidence.sum()
+        members, slopes = self._class_members(labels, shares)
+        fit, rows, common = self._fit(members)
         # A group is one observation.
-        evidence = weights[rows] * len(np.unique(self._groups[rows])) / max(1, len(rows))
-        evidence *= self._could_be_right(labels, len(fit.held_out))
+        evidence = self._evidence[rows] * len(np.unique(self._groups[rows])) / max(1, len(rows))
+        evidence *= self._could_be_right(labels, fit.splits)
+        outputs, truth = fit.held_out, labels[rows]
 
         def link(own: Any) -> ClassLink:
-            return ClassLink.fit(outputs[own], labels[rows][own], evidence[own], shares, slopes)
+            return ClassLink.fit(outputs[own], truth[own], evidence[own], shares, slopes)
 
         # No row is scored by a link that was fitted to it.
         parts, logarithms = self._groups[rows] % 3, np.empty((len(rows), len(classes)))
@@ -148,29 +156,41 @@ class _Fit:
         held = HeldOutRows.of_probabilities(
             self._data.take(rows), classes, logarithms, offsets, classes[totals.argmax()]
         )
-        estimator = LearnedClassifier(*common, link(slice(None)), classes, offsets)
-        return estimator, replace(held, rows=rows)
+        fields |= {"link": link(slice(None)), "classes_": classes, "offsets": offsets}
+        return LearnedClassifier(*common, **fields), replace(held, rows=rows)
 
-    def _fit(self, likelihoods: list[Callable[[], Likelihood]]) -> tuple[EnsembleFit, Any]:
-        """Also the fields of a `LearnedModel`."""
-        own, count = self._settings, len(self._data)
+    def _class_members(self, labels: Indices, shares: Floats) -> tuple[list[Member], Floats]:
+        """Also their prior slopes. Of two classes, only the second has an output.
+
+        The prior's kernel makes up for what a small table teaches the others wrongly.
+        """
+        own, count = slice(len(shares) == 2, None), len(labels)
+        indicators, means = np.eye(len(shares))[labels, own], shares[own]
+        scale = np.sqrt(np.mean(means * (1 - means)))
+        squares = partial(LeaveOneOutNoise, (indicators - means) / scale, self._weights)
+        members = [Member(squares)]
+        if count <= MAX_EXACT_ROWS:
+            members.append(Member(squares, is_learned=False))
+        parts = np.full(len(members), 1 / len(members))
+        if len(shares) > MAX_PROBIT_CLASSES:
+            return members, 8 * scale * parts
+        probit = partial(Probit, indicators, self._weights, (count * means + 0.5) / (count + 1))
+        return [Member(probit), *members], np.r_[PROBIT_SLOPE, SQUARES_SLOPE * parts]
+
+    def _fit(self, members: list[Member]) -> tuple[EnsembleFit, Indices, Any]:
+        """Also the held-out rows, and the first fields of a `LearnedModel`."""
+        own = self._settings
         running = own.seed, own.n_jobs, own.deadline, own.progress
-        fit = fit_ensemble(self._basis, self._X, self._splits, likelihoods, *running)
+        fit = fit_ensemble(self._basis, self._X, self._splits, members, *running)
         if fit.was_hurried:
             message = "The time limit cut the learning of the kernel short. More time may help."
             warn_unconverged(message, stacklevel=5)
         elif not fit.certificate.converged:
             warn_unconverged(f"The final fit is inexact: {fit.certificate}.", stacklevel=5)
-        sample = self._X[self._random.permutation(count)[:SAMPLE_ROWS]]
-        given = self._data.weights
-        kept = np.arange(count) if given is None else np.flatnonzero(given)
-        digest = fingerprint(self._X[kept], self._y[kept])
-        return fit, (fit.ensemble, fit.certificate, count, sample, digest, own.n_jobs)
+        sample = self._X[self._random.permutation(len(self._y))[:SAMPLE_ROWS]]
+        return fit, HoldOut.joined(fit.splits).held, (fit.ensemble, fit.certificate, sample)
 
-    def _held_rows(self, fit: EnsembleFit) -> Indices:
-        return np.concatenate([split.held for split in self._splits[: len(fit.held_out)]])
-
-    def _could_be_right(self, labels: Indices, splits: int) -> Mask:
+    def _could_be_right(self, labels: Indices, splits: Sequence[HoldOut]) -> Mask:
         """Whether each held row's class is among the rows that predicted it.
 
         If not, its outputs point away from its class, which says nothing of new rows.
@@ -180,7 +200,7 @@ class _Fit:
             np.isin(labels[held], labels[known])
             if groups is None
             else groups_by_class[labels[held]] > 1
-            for known, held, groups in self._splits[:splits]
+            for known, held, groups in splits
         ]
         return np.concatenate(parts)
 
@@ -191,23 +211,35 @@ class _Fit:
             return False
         basis, drawn = self._basis, self._random.permutation(len(y))[:ROWS_TO_TRY]
         kernel, rows = LearnedKernel.prior(basis, 1)[0], basis.rows(self._X[drawn])
-        halves, y, weights = (
-            np.array_split(np.arange(len(drawn)), 2),
-            y[drawn],
-            self._weights[drawn],
-        )
+        halves, y = np.array_split(np.arange(len(drawn)), 2), y[drawn]
+        weights = self._evidence[drawn]
 
         def error(cubed: bool) -> float:
             (link, targets), outputs = TargetLink.standardizing(y, weights, cubed), 0 * y[:, None]
             for known, held in halves, halves[::-1]:
                 regression = Regression(slice(None), targets[known], 0.1 / weights[known])
                 linear = additive_model(kernel, rows[known], regression)[0]
-                for part in chunks(basis, len(held)):
+                for part in basis.chunks(len(held)):
                     outputs[held[part]] = basis(rows[held[part]]) @ linear
             errors = link.calibrated(outputs, y, weights)(outputs) - y
             return float(weights @ np.square(errors / self._y.max()))
 
         return error(cubed=True) < error(cubed=False)
+
+
+def _weights(data: RawData) -> tuple[Floats, Floats]:
+    """The rows' weights in the fit, and as evidence for what all rows share, such as calibration.
+
+    The second are truncated at √n times their own mean, which is one (Ionides, J. Comput. Graph.
+    Stat. 17, 2008). So no row, however heavy, makes the others count for nothing.
+    """
+    weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.max()
+    ascending = np.sort(weights[weights > 0])
+    # If k rows are truncated, then √n · limit = the sum of the others + k · limit.
+    k = np.arange(math.ceil(root := math.sqrt(len(ascending))))
+    truncated = np.minimum(weights, (ascending.cumsum()[-1 - k] / (root - k)).min())
+    unit = truncated.mean()
+    return (weights / unit).clip(*WEIGHT_RANGE), (truncated / unit).clip(*WEIGHT_RANGE)
 
 
 def _for_each_copy(held: HeldOutRows, places: Indices, data: RawData) -> HeldOutRows:
@@ -219,10 +251,10 @@ def _for_each_copy(held: HeldOutRows, places: Indices, data: RawData) -> HeldOut
     return replace(held[positions[places[rows]]], rows=rows, weights=weights)
 
 
-def _basis(encoding: Encoding, X: Matrix) -> Basis:
+def _basis(encoding: Encoding, X: Matrix) -> RampBasis:
     widths = [feature.width for feature in encoding.features]
     is_number = [isinstance(feature, Number | Date) for feature in encoding.features]
-    return Basis.fit(X, np.arange(len(widths)).repeat(widths), np.repeat(is_number, widths))
+    return RampBasis.fit(X, np.arange(len(widths)).repeat(widths), np.repeat(is_number, widths))
 
 
 def _check_magnitudes(encoding: Encoding, X: Any) -> None:

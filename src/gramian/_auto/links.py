@@ -11,27 +11,31 @@ from gramian._types import Floats, Indices
 
 # Targets beyond this share from either end may lie the range between those ends further out.
 TAIL_SHARE = 0.005
+# The prior's standard deviation of an output's share in a regression.
+SHARE_SPREAD = 0.15
 # The prior's standard deviations: of a factor for all classes, and of each further weight.
 SHARED_SPREAD, OWN_SPREAD = 2.0, 0.7
 # With more classes, no class's logit depends on another's output.
 MAX_COUPLED_CLASSES = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TargetLink:
-    """m = shift + scale · f is the target or, if it is `cubed`, the target's cube root.
+    """m = shift + outputs @ weights is the target or, if it is `cubed`, the target's cube root.
 
     The mean of a cube is m³ + 3σ²m, and `correction` stands for 3σ².
     """
 
     shift: float
-    scale: float
+    weights: Floats
+    #: Whether m is kept from falling below zero, as the training targets are.
+    nonnegative: bool
     cubed: bool
     correction: float = 0.0
 
     @classmethod
     def standardizing(cls, y: Floats, weights: Floats, cubed: bool) -> tuple[Self, Floats]:
-        """The link, and the column of f to fit. No wild value may rule the squared loss."""
+        """The link, and the column to fit. No wild value may rule the squared loss."""
         values, tail = np.cbrt(y) if cubed else y, max(2, int(TAIL_SHARE * len(y)))
         if len(y) > 10 * tail:
             low, high = np.sort(values)[[tail, -1 - tail]]
@@ -39,17 +43,34 @@ class TargetLink:
         shift = float(np.average(values, weights=weights))
         unit = float(np.abs(values - shift).max()) or 1.0
         scale = unit * float(np.average(((values - shift) / unit) ** 2, weights=weights)) ** 0.5
+        form = bool(y.min() >= 0), cubed
         if not np.ptp(values):
-            return cls(float(values[0]), 0.0, cubed), np.zeros((len(y), 1))
-        return cls(shift, scale, cubed), ((values - shift) / scale)[:, None]
+            return cls(float(values[0]), np.zeros(1), *form), np.zeros((len(y), 1))
+        return cls(shift, np.array([scale]), *form), ((values - shift) / scale)[:, None]
 
     def __call__(self, outputs: Floats) -> Floats:
-        m = self.shift + self.scale * outputs[:, 0]
-        return np.asarray((m := np.maximum(m, 0)) * (m * m + self.correction) if self.cubed else m)
+        m = self.shift + np.einsum("rt,t->r", outputs, self.weights)
+        m = np.maximum(m, 0) if self.nonnegative else m
+        return np.asarray(m * (m * m + self.correction) if self.cubed else m)
+
+    def stacked(self, outputs: Floats, targets: Floats, weights: Floats) -> Self:
+        """For a weighted mean of two outputs, by least squares on held-out rows, if there are any.
+
+        The second is moved to the mean of the first, since a robust fit misses that of a skewed
+        target (Breiman, Stacked regressions, Machine Learning 24, 1996).
+        """
+        [scale], total = self.weights, weights.sum() or 1
+        errors, gaps = targets[:, 0] - outputs.mean(axis=1), outputs[:, 1] - outputs[:, 0]
+        bias = weights @ gaps / total
+        errors, gaps = errors + bias / 2, gaps - bias
+        penalty = weights @ errors**2 / total / SHARE_SPREAD**2
+        share = np.clip(0.5 + weights @ (errors * gaps) / (weights @ gaps**2 + penalty or 1), 0, 1)
+        shift = float(self.shift - scale * share * bias)
+        return replace(self, shift=shift, weights=scale * np.array([1 - share, share]))
 
     def calibrated(self, outputs: Floats, y: Floats, weights: Floats) -> Self:
         """By held-out rows, whose errors the correction makes zero on average."""
-        m = np.maximum(self.shift + self.scale * outputs[:, 0], 0)
+        m = replace(self, cubed=False)(outputs)
         if not (self.cubed and weights @ m):
             return self
         return replace(self, correction=max(0.0, float(weights @ (y - m**3) / (weights @ m))))

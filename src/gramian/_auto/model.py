@@ -179,7 +179,7 @@ class TableModel(BaseEstimator):
     def feature_importances_(self) -> Floats:
         """Each column's share of how much the predictions change when it is shuffled."""
         if not isinstance(self._estimator, LearnedModel):
-            raise AttributeError("feature_importances_ is only available for --model auto.")
+            raise AttributeError("feature_importances_ is only available for a learned kernel.")
         return self._estimator.importances(list(self._spans.values()))
 
     def _outputs(self, X: Any) -> "TableOutputs":

@@ -15,11 +15,11 @@ from gramian._auto.model import TableModel
 from gramian._formats.model_file import Record, named_fields, require_known
 from gramian._solvers.certificate import Certificate
 from gramian._storage.parts import checked_array, require
-from gramian._training.learned.basis import Basis, Rows
+from gramian._training.learned.basis import BasisInputs, RampBasis
 from gramian._training.learned.ensemble import Ensemble
 from gramian._training.learned.kernel import Embedding
 from gramian._training.learned.machine import Leaf, Machine
-from gramian._training.learned.partition import Partition
+from gramian._training.learned.partition import RegionTree
 from gramian._validation.parameters import check_parameters
 
 
@@ -37,32 +37,34 @@ def _basis(
     lows: Any,
     highs: Any,
     means: Any,
-    scales: Any,
+    divisors: Any,
     numbers: Any,
-) -> Basis:
+) -> RampBasis:
     count = _positions(dense, "dense", math.inf)
     _positions(rare, "rare", math.inf)
     size, linear = _positions(sources, "sources", count), _positions(numbers, "numbers", count)
-    for values in lows, highs, means, scales:
-        checked_array(values, "lows, highs, means and scales", "f", (size,))
+    for values in lows, highs, means, divisors:
+        checked_array(values, "lows, highs, means and divisors", "f", (size,))
+    require((divisors > 0).all(), "divisors must be positive")
     ramps = sources[: size - linear]
     is_ordered = (np.diff(ramps) >= 0).all() and len(np.unique(ramps)) == count > 0
     require(is_ordered, "each source must have ramps, in order")
-    return Basis(dense, rare, sources, lows, highs, means, scales, numbers)
+    return RampBasis(dense, rare, sources, lows, highs, means, divisors, numbers)
 
 
-def _check_machine(machine: Machine, basis: Basis, rows: int) -> int:
+def _check_machine(machine: Machine, basis: RampBasis, rows: int) -> int:
     """Its number of outputs."""
-    embedding, partition, width = machine.embedding, machine.partition, len(basis.dense)
-    checked_array(embedding.heights, "heights", "f", (2, basis.ramps.stop))
-    checked_array(
-        embedding.mixing, "mixing", "f", (_positions(embedding.mixed, "mixed", width),) * 2
-    )
+    embedding, partition, ramps = machine.embedding, machine.partition, basis.ramps.stop
+    mixed = _positions(embedding.mixed, "mixed", len(basis.dense))
+    checked_array(embedding.heights, "heights", "f", (2, ramps))
+    checked_array(embedding.mixing, "mixing", "f", (mixed, mixed))
+    checked_array(embedding.projection, "projection", "f", (ramps, None))
+    width = embedding.euclidean(basis) + len(basis.dense)
     checked_array(machine.amplitudes, "amplitudes", "f", (4,))
     require((machine.amplitudes > 0).all(), "amplitudes must be positive")
     require(len(machine.leaves).bit_count() == 1, "the leaves must be a power of two")
     checked_array(partition.offsets, "offsets", "f", (len(machine.leaves) - 1,))
-    checked_array(partition.normals, "normals", "f", (len(machine.leaves) - 1, 2 * width))
+    checked_array(partition.normals, "normals", "f", (len(machine.leaves) - 1, width))
     outputs, functions = (
         len(checked_array(machine.means, "means", "f", (None,))),
         len(basis.sources),
@@ -82,10 +84,10 @@ def _ensemble(basis: Any, centers: Any, members: Any) -> Ensemble:
     checked_array(centers.dense, "dense", "f", (None, len(basis.dense)))
     shape = len(centers) * bool(len(basis.rare)), len(basis.rare)
     require(type(centers.rare) is csr_array and centers.rare.shape == shape, "rare must suit dense")
-    outputs = {
-        sum(_check_machine(own, basis, len(centers)) for own in member) for member in members
-    }
-    require(len(outputs) == 1, "the members must have the same outputs")
+    for member in members:
+        outputs = {_check_machine(machine, basis, len(centers)) for machine in member}
+        require(len(outputs) == 1, "a member's machines must have the same outputs")
+    require(members, "an ensemble must have members")
     return Ensemble(basis, centers, tuple(map(tuple, members)))
 
 
@@ -98,18 +100,18 @@ def _common(
     features = np.sort(np.r_[ensemble.basis.dense, ensemble.basis.rare])
     fits = sample.shape[0] and np.array_equal(features, np.arange(sample.shape[1]))
     require(fits, "sample must have the features of the basis")
-    found = sum(machine.rare.shape[1] for machine in ensemble.members[0])
+    found = sum(len(member[0].means) for member in ensemble.members)
     require(found == outputs, "link must take the outputs of the ensemble")
-    return ensemble, certificate, rows, sample, fingerprint, None
+    return ensemble, certificate, sample, rows, fingerprint, None
 
 
 def _regressor(
     ensemble: Any, certificate: Any, rows: Any, sample: Any, fingerprint: Any, link: Any
 ) -> Any:
-    require(
-        all(map(math.isfinite, (link.shift, link.scale, link.correction))), "link must be finite"
-    )
-    return LearnedRegressor(*_common(ensemble, certificate, rows, sample, fingerprint, 1), link)
+    require(math.isfinite(link.shift) and math.isfinite(link.correction), "link must be finite")
+    outputs = len(checked_array(link.weights, "weights", "f", (None,)))
+    common = _common(ensemble, certificate, rows, sample, fingerprint, outputs)
+    return LearnedRegressor(*common, link)
 
 
 def _classifier(
@@ -158,7 +160,8 @@ MODELS: tuple[Record, ...] = tuple(
     )
 )
 
-_BASIS = named_fields("dense", "rare", "sources", "lows", "highs", "means", "scales", "numbers")
+_BASIS = named_fields("dense", "rare", "sources", "lows", "highs", "means", "divisors", "numbers")
+_EMBEDDING = named_fields("heights", "mixed", "mixing", "projection")
 _LEAF = named_fields("centers", "coefficients", "targets", "variances")
 _MACHINE = named_fields(
     "embedding",
@@ -174,13 +177,13 @@ _MACHINE = named_fields(
 _COMMON = "ensemble", "rows", "sample", "fingerprint", "link"
 _REGRESSOR = named_fields(*_COMMON, certificate="certificate_")
 _CLASSIFIER = named_fields(*_COMMON, "offsets", certificate="certificate_", classes="classes_")
-_TARGET_LINK = named_fields("shift", "scale", "cubed", "correction")
+_TARGET_LINK = named_fields("shift", "weights", "nonnegative", "cubed", "correction")
 #: A part without a function of its own is checked by what holds it.
 RECORDS: tuple[Record, ...] = (
-    Record("basis", Basis, _BASIS, _basis),
-    Record("rows", Rows, named_fields("dense", "rare"), Rows),
-    Record("embedding", Embedding, named_fields("heights", "mixed", "mixing"), Embedding),
-    Record("partition", Partition, named_fields("normals", "offsets"), Partition),
+    Record("basis", RampBasis, _BASIS, _basis),
+    Record("rows", BasisInputs, named_fields("dense", "rare"), BasisInputs),
+    Record("embedding", Embedding, _EMBEDDING, Embedding),
+    Record("partition", RegionTree, named_fields("normals", "offsets"), RegionTree),
     Record("leaf", Leaf, _LEAF, Leaf),
     Record("learned_machine", Machine, _MACHINE, Machine),
     Record("ensemble", Ensemble, named_fields("basis", "centers", "members"), _ensemble),

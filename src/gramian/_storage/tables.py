@@ -162,7 +162,7 @@ _COLUMN = (
 MODELS = (_record("predictor", TableModel, _table_model, *_MODEL),)
 RECORDS = (
     _record("scaling", Scaling, _scaling, "method features shifts divisors"),
-    _record("intervals", Intervals, _intervals, "scores knots scaling coefficients"),
+    _record("intervals", Intervals, _intervals, "scores knots scaling coefficients", "nonnegative"),
     _record("decision", Decision, _decision, "positive threshold"),
     _record("column", Column, _column, *_COLUMN),
     _record("number_feature", Number, _number, "column fill shift divisor", "flagged"),

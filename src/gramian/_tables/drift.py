@@ -26,12 +26,14 @@ class Drift:
         self._counts: defaultdict[Column, Counter[str]] = defaultdict(Counter)
         self._unseen: defaultdict[Column, set[str]] = defaultdict(set)
         self._ranges: dict[Column, tuple[float, float]] = {}
+        self._advice = ""
 
     def add(self, table: Table, feature: Feature, cells: Cells) -> None:
         if (column := feature.column).kind == "sequence":
             return
         counts = self._counts[column]
         counts["rows"] += len(table)
+        self._advice = table.advice("If that marks a missing value, name it in --missing.")
         if column.kind == "boolean":
             cells = parsing.categories(table, replace(column, kind="category"))
         if not isinstance(cells, TermCounts):
@@ -88,6 +90,4 @@ class Drift:
         outlying = (
             f"is far outside its training range in {counted(counts['outlying'], 'row')}{ranges}."
         )
-        return f"{outlying} If that marks a missing value, name it in --missing." * bool(
-            counts["outlying"]
-        )
+        return f"{outlying} {self._advice}" * bool(counts["outlying"])

@@ -14,7 +14,7 @@ from gramian._tables.features import CLASSES, MIN_ROWS_WITH_TERM, Feature
 from gramian._tables.parsing import parse
 from gramian._tables.plain_rows import PlainRows
 from gramian._tables.scaling import Method, Scaling
-from gramian._tables.table import Table, as_table
+from gramian._tables.table import Table, as_table, rows_of
 from gramian._tables.wording import quoted
 from gramian._types import Matrix
 
@@ -92,9 +92,9 @@ class Encoding:
         return [name for feature in self.features for name in feature.names()]
 
     def __call__(self, data: Any, drift: Drift | None = None) -> Matrix:
-        """The matrix of a table, a data frame, a list of dicts or one dict."""
+        """The matrix of a table, a data frame, a list of dicts or a dict."""
         if isinstance(data, Mapping):
-            data = [data]
+            data = rows_of(data)
         if (plain := self._plain_rows(data)) is not None:
             return csr_array(plain) if self.sparse else plain
         if not isinstance(data, Table):

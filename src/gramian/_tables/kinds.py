@@ -116,7 +116,7 @@ def warn_of_mixed_column(table: Table, name: str) -> None:
         notice(
             f"{table.place(row)}, column {quoted(name)}: {quoted(texts[codes[row]])} is not a "
             f"number, like {words.sum():,} cells in all, so the column is taken for categories. "
-            "If they mark missing values, name them in --missing."
+            + table.advice("If they mark missing values, name them in --missing.")
         )
 
 

@@ -89,7 +89,8 @@ def checked(table: Table, parsed: Parsed, advice: str = "") -> Floats:
         cause += " as the column's other cells write it"
     if count > 1:
         cause += f" (and {counted(count - 1, 'later cell')} likewise)"
-    raise table.error(row, column.name, f"{cause}. Correct it, or name it in --missing{advice}.")
+    advice = table.advice(f"Correct it, or name it in --missing{advice}.")
+    raise table.error(row, column.name, f"{cause}. {advice}")
 
 
 def cleaned(values: Floats, column: Column) -> Floats:
@@ -170,7 +171,7 @@ def _require_percent_signs(table: Table, column: Column, values: Floats) -> None
         if notation.unit(cells[row]) != "%":
             cause = f"{quoted(cells[row])} may be {values[row]:g}% or {100 * values.item(row):g}%."
             advice = "The column is in percent, so add the sign, or name the cell in --missing."
-            raise table.error(row, column.name, f"{cause} {advice}")
+            raise table.error(row, column.name, f"{cause} {table.advice(advice)}")
 
 
 def _words(table: Table, column: Column) -> TermCounts:
@@ -268,7 +269,8 @@ def _no_usual_order(table: Table, name: str, cell: str) -> str:
 def _ambiguity_error(table: Table, name: str, cell: str, readings: str, advice: str) -> ValueError:
     row = as_lines(table.text(name)).split("\n").index(cell, 1) - 1
     cause = f"{quoted(cell.strip())} may {readings}, and no other cell tells which."
-    return table.error(row, name, f"{cause} {advice}, or name the column in --ignore.")
+    advice = table.advice(f"{advice}, or name the column in --ignore.")
+    return table.error(row, name, f"{cause} {advice}")
 
 
 _NUMBER = r"(?:[+\-−($€£¥₹]|[^\S\n])*+{}[^0-9.,\n]*+\n"

@@ -41,7 +41,7 @@ IDENTIFIER_NOTICE = (
     "most rows have a value of their own, as with an identifier. To use it, name it in --text, in "
     "--categorical or, for a sequence, in the spectrum kernel's .on()."
 )
-OTHER_USES = ", or the column in --categorical or --ignore"
+OTHER_USES = ", or name the column in --categorical or --ignore"
 
 MARKER = re.compile(r"\n(NA|NaN)(?=\n)")
 BLOCK_CELLS = 2**18
@@ -201,7 +201,9 @@ def _inferred(table: Table, name: str, *, kept: bool, by_class: bool) -> _Decisi
     title = "" if name == table.names[0] and table.is_unnamed(name) else name
     if kinds.is_row_number(title, found.present, found.distinct, by_class=by_class):
         may_be_axis = not kinds.is_named_key(title)
-        return replace(decision, identifies=ROW_NUMBER_NOTICE, may_be_axis=may_be_axis)
+        return replace(
+            decision, identifies=table.advice(ROW_NUMBER_NOTICE), may_be_axis=may_be_axis
+        )
     # The size of a store_id means nothing, nor that of a code with leading zeros, unlike 0830.
     padded = table.holds_text(name) and kinds.LEADING_ZERO.search(as_lines(table.text(name)))
     is_code = kinds.is_named_id(name) or (padded and not kinds.is_named_time(name))
@@ -276,7 +278,7 @@ def _words(table: Table, name: str, kept: bool) -> _Decision:
     spaced = (notation.UNSPACED.sub(lambda run: " " * (len(run[0]) // 2), key) for key in keys)
     if np.mean([key.count(" ") + 1 for key in spaced]) >= MIN_WORDS_OF_TEXT:
         return _terms(table, [new_column(name, "text")], "word", " by TF-IDF")
-    return replace(_categories(column, cells), identifies=IDENTIFIER_NOTICE)
+    return replace(_categories(column, cells), identifies=table.advice(IDENTIFIER_NOTICE))
 
 
 def _are_booleans(keys: set[str]) -> bool:

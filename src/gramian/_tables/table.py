@@ -3,6 +3,7 @@
 The cells are NumPy's, since a data frame library's threads would hang in a forked process.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,6 +57,8 @@ class Table:
     missing: tuple[str, ...] = ()
     #: The columns that pandas stored as its index.
     index: tuple[str, ...] = ()
+    #: Whether it was passed in Python, where there are no flags.
+    is_argument: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -132,7 +135,7 @@ class Table:
         if column.dtype.kind == NESTED.kind:
             raise ValueError(
                 f"{self.name}, column {quoted(name)} does not hold one number, date or text in "
-                "each cell. Leave it out with --ignore."
+                f"each cell. {self.advice('Leave it out with --ignore.')}"
             )
         if column.dtype.kind in "iuf":
             return ["" if cell == "nan" else cell for cell in column.astype(str).tolist()]
@@ -169,6 +172,13 @@ class Table:
         if self.dialect == FRAME:
             return f"{self.name}, row {self.lines[row]} (counted from 0)"
         return f"{self.name}, {'row' if self.dialect == WORKBOOK else 'line'} {self.lines[row]}"
+
+    def advice(self, text: str) -> str:
+        """What to do, with parameters in place of the flags in `text` if Python is the caller."""
+        if not self.is_argument:
+            return text
+        text = re.sub(r"name (it|them|the cell) in --missing", r"replace \1 with None", text)
+        return re.sub(r"--(\w+)", r"\1=[...]", text)
 
     def error(self, row: int, name: str, cause: str) -> ValueError:
         return ValueError(f"{self.place(row)}, column {quoted(self.find(name))}: {cause}")
@@ -225,6 +235,17 @@ def batch_rows(width: int) -> int:
     return min(BATCH_ROWS, BATCH_CELLS // max(width, 1))
 
 
+def rows_of(data: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
+    """A dict is one row, unless each of its values is a column."""
+    if not (
+        data and all(isinstance(v, list | tuple) or getattr(v, "ndim", 0) for v in data.values())
+    ):
+        return [data]
+    if len(lengths := {len(column) for column in data.values()}) > 1:
+        raise ValueError(f"X's columns differ in length, from {min(lengths)} to {max(lengths)}.")
+    return [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+
+
 def as_table(data: Any, wanted: Collection[str]) -> Table:
     """Only the `wanted` columns are converted. The others keep their names, for messages."""
     keys = set(map(name_key, wanted))
@@ -246,7 +267,7 @@ def as_table(data: Any, wanted: Collection[str]) -> Table:
             else np.zeros(count, NESTED)
             for title in frame.columns
         }
-    return Table("X", columns, np.arange(count), FRAME)
+    return Table("X", columns, np.arange(count), FRAME, is_argument=True)
 
 
 def columns_of(data: Any) -> dict[Any, bool] | None:
@@ -267,7 +288,8 @@ def columns_of(data: Any) -> dict[Any, bool] | None:
 def array_as_table(array: NDArray[Any], names: Sequence[str]) -> Table:
     is_numeric = array.dtype.kind in "iuf"
     columns = array.T if is_numeric else (_column(list(column)) for column in array.T)
-    return Table("X", dict(zip(names, columns, strict=True)), np.arange(len(array)), FRAME)
+    cells = dict(zip(names, columns, strict=True))
+    return Table("X", cells, np.arange(len(array)), FRAME, is_argument=True)
 
 
 def column_of_series(series: Any) -> NDArray[Any]:

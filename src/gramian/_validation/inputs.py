@@ -256,7 +256,12 @@ def require_length(values: NDArray[Any], name: str, rows: int) -> None:
         )
 
 
-def require_finite(array: Matrix, name: str, first_row: int = 0) -> None:
+def require_finite(
+    array: Matrix,
+    name: str,
+    first_row: int = 0,
+    advice: str = "Replace such values, for example with sklearn.impute.SimpleImputer",
+) -> None:
     values = array if isinstance(array, np.ndarray) else array.data
     if values.dtype.kind == "O":
         bad = np.vectorize(_is_missing, [bool])(values)
@@ -275,8 +280,8 @@ def require_finite(array: Matrix, name: str, first_row: int = 0) -> None:
     where = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), place, strict=False))
     what = "infinity" if values.dtype.kind == "f" and np.isinf(values.flat[first]) else "NaN"
     raise ValueError(
-        f"Input {name} contains {what} at {where} (counted from 0). Replace such values, for "
-        "example with sklearn.impute.SimpleImputer, or leave their rows out."
+        f"Input {name} contains {what} at {where} (counted from 0). {advice}, or leave their "
+        "rows out."
     )
 
 

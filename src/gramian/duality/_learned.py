@@ -1,6 +1,6 @@
 """The audit of a model with a learned kernel.
 
-The kernel, each row's variance and a probit's sites were learned, and are part of the problem.
+The kernel, each row's variance and a probit's targets were learned, and are part of the problem.
 Given those, each leaf's coefficients solve (K + diag(variances))c = targets − prior mean.
 """
 
@@ -16,10 +16,10 @@ from gramian.duality._audit import Audit, Objectives
 
 def audit_learned(model: LearnedModel, X: Any, y: Any, sample_weight: Any) -> Audit:
     audit, ensemble = Audit(), model.ensemble
-    kept = np.flatnonzero(checked_weights(sample_weight, X.shape[0]))
+    weights = checked_weights(sample_weight, X.shape[0])
     targets = np.asarray(y, None if hasattr(model, "classes_") else float).ravel()
-    if len(targets) != X.shape[0] or fingerprint(X[kept], targets[kept]) != model.fingerprint:
-        audit.faults.append("These are not the rows that the model was trained on.")
+    if len(targets) != X.shape[0] or fingerprint(X, targets, weights) != model.fingerprint:
+        audit.faults.append("These are not the rows and weights that the model was trained on.")
     for machine in ensemble.machines:
         for number, leaf in enumerate(machine.leaves):
             rows = ensemble.centers[leaf.centers]

@@ -203,7 +203,7 @@ def _scales(encoding: Encoding) -> Floats:
         if not isinstance(feature, Number):
             raise ValueError(
                 f"A picture can show columns of numbers, but the model reads "
-                f"{feature.column.name!r} as a {feature.column.kind} column. Train with --ignore."
+                f"{feature.column.name!r} as a {feature.column.kind} column. Train without it."
             )
         scales.append((feature.shift, feature.divisor))
     return np.transpose(scales)

@@ -22,14 +22,16 @@ HEIGHT = 3.0
 MAX_INDICATORS = 32
 # A linear term goes on for this many training ranges beyond each end.
 LINEAR_REACH = 1.0
-# A narrower ramp's slope could overflow.
-MIN_RAMP_WIDTH = 1e-150
 # Quantiles and means come from this many rows.
 MAX_ROWS = 20_000
+# A ramp counts as no more than e to this power wider or narrower than its neighbors.
+MAX_LOG_WIDTH = 5
+# Rows are taken in chunks with about this many values of basis functions.
+CHUNK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class BasisInputs:
     """The features that the basis functions read, and the rare categories and words."""
 
     dense: Floats
@@ -44,20 +46,20 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
-    """Function p is (clip(x, lows[p], highs[p]) − means[p]) · scales[p], of x = dense[sources[p]].
+class RampBasis:
+    """Function p is (clip(dense[sources[p]], lows[p], highs[p]) − means[p]) / divisors[p].
 
     The ramps and indicators come first, by source. The linear terms follow.
     """
 
-    #: The encoded features that make up `Rows.dense`, and `Rows.rare`.
+    #: The encoded features that make up `BasisInputs.dense`, and `BasisInputs.rare`.
     dense: Indices
     rare: Indices
     sources: Indices
     lows: Floats
     highs: Floats
     means: Floats
-    scales: Floats
+    divisors: Floats
     #: The sources that are numbers, each of which has a linear term.
     numbers: Indices
     #: Features of one group share their width and their weight: a number, or a column's terms.
@@ -82,32 +84,36 @@ class Basis:
         sizes = np.array([len(own) - 1 for own in knots])
         lows, highs = (np.concatenate([own[ends] for own in knots]) for ends in _ENDS)
         heights = np.where(is_number[dense], HEIGHT / sizes, 1).repeat(sizes)
-        scales = heights / np.maximum(highs - lows, MIN_RAMP_WIDTH) * (highs > lows)
+        divisors = (highs - lows) / heights
 
         numbers = np.flatnonzero(is_number[dense])
         least, most = values.min(axis=0)[numbers], values.max(axis=0)[numbers]
-        reach, spreads = LINEAR_REACH * (most - least), values.std(axis=0)[numbers]
-        lows, highs = np.r_[lows, least - reach], np.r_[highs, most + reach]
-        scales = np.r_[scales, (reach > 0) / np.maximum(spreads, MIN_RAMP_WIDTH)]
+        ranges = most - least
+        # Tiny numbers have no squares, until they are divided by their range.
+        deviations = ranges * (values[:, numbers] / np.where(ranges, ranges, 1)).std(axis=0)
+        lows = np.r_[lows, least - LINEAR_REACH * ranges]
+        highs = np.r_[highs, most + LINEAR_REACH * ranges]
+        divisors = np.r_[divisors, deviations]
+        divisors[divisors == 0] = 1
         sources = np.r_[np.arange(len(dense)).repeat(sizes), numbers]
         sample = values[:: 1 + len(values) // MAX_ROWS]
         terms = zip(sources, lows, highs, strict=True)
-        means = np.array([sample[:, at].clip(low, high).mean() for at, low, high in terms])
+        means = np.clip([sample[:, at].clip(*ends).mean() for at, *ends in terms], lows, highs)
 
         owners = np.where(is_number, -1 - np.arange(len(columns)), columns)
         groups = (np.unique(owners[own], return_inverse=True)[1] for own in (dense, rare))
-        return cls(dense, rare, sources, lows, highs, means, scales, numbers, *groups)
+        return cls(dense, rare, sources, lows, highs, means, divisors, numbers, *groups)
 
-    def rows(self, X: Matrix) -> Rows:
+    def rows(self, X: Matrix) -> BasisInputs:
         rare = csr_array(X[:, self.rare]) if len(self.rare) else _NO_FEATURES
-        return Rows(np.asarray(as_dense(X[:, self.dense]), float), rare)
+        return BasisInputs(np.asarray(as_dense(X[:, self.dense]), float), rare)
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, rows: BasisInputs) -> Floats:
         values = rows.dense.take(self.sources, axis=1)
         np.maximum(values, self.lows, out=values)
         np.minimum(values, self.highs, out=values)
         values -= self.means
-        values *= self.scales
+        values /= self.divisors
         return values
 
     @property
@@ -123,11 +129,16 @@ class Basis:
     @cached_property
     def log_widths(self) -> Floats:
         """Of each ramp, less the mean for its source."""
-        logs = np.log(np.maximum(self.highs - self.lows, MIN_RAMP_WIDTH))[self.ramps]
-        owners = self.sources[self.ramps]
-        return np.asarray(logs - (np.bincount(owners, logs) / np.bincount(owners))[owners])
+        logs, owners = np.log(self.divisors[self.ramps]), self.sources[self.ramps]
+        logs -= (np.bincount(owners, logs) / np.bincount(owners))[owners]
+        return np.asarray(logs.clip(-MAX_LOG_WIDTH, MAX_LOG_WIDTH))
 
-    def excess(self, rows: Rows) -> Floats:
+    def chunks(self, rows: int) -> list[slice]:
+        """One or more, which cover this many rows."""
+        size = 1 + CHUNK_VALUES // len(self.sources)
+        return [slice(start, start + size) for start in range(0, rows or 1, size)]
+
+    def excess(self, rows: BasisInputs) -> Floats:
         """How far each row lies outside the training range of any number, in such ranges."""
         linear = slice(self.ramps.stop, None)
         lows, highs = self.lows[linear], self.highs[linear]

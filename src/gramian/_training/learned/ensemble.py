@@ -1,10 +1,12 @@
-"""Machines with learned kernels, one for each split and likelihood, and their mean."""
+"""An ensemble whose members are learned in different ways, each with a machine for each split."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +18,11 @@ from gramian._runtime.limits import Limits
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.certificate import Certificate, combined
 from gramian._solvers.linalg.lapack import single_threaded_blas
-from gramian._training.learned.basis import Basis, Rows
-from gramian._training.learned.kernel import CONSTANT, Mixture
-from gramian._training.learned.learning import chunks, learn_kernel
-from gramian._training.learned.likelihoods import Likelihood
-from gramian._training.learned.machine import Machine, MachineFit, Split, fit_machine
+from gramian._training.learned.basis import BasisInputs, RampBasis
+from gramian._training.learned.kernel import CONSTANT, LearnedKernel, Mixture
+from gramian._training.learned.learning import learn_kernel
+from gramian._training.learned.likelihoods import SiteLikelihood
+from gramian._training.learned.machine import HoldOut, Machine, MachineFit, fit_machine
 from gramian._types import Floats, Matrix
 
 # Of a machine's time and of its progress. The rest is for the final fit.
@@ -41,20 +43,18 @@ class LeafFunction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The outputs of a member's machines stand side by side, and the members are averaged."""
+    """A member's machines are averaged, and the members' outputs stand side by side."""
 
-    basis: Basis
+    basis: RampBasis
     #: The training rows.
-    centers: Rows
+    centers: BasisInputs
     members: tuple[tuple[Machine, ...], ...]
 
     __getstate__ = fields_only
 
     def __call__(self, X: Matrix, n_jobs: int | None = None) -> Floats:
         rows = self.basis.rows(X)
-        if len(parts := chunks(self.basis, len(rows))) <= 1:
-            return self._outputs(rows, n_jobs)
-        return np.vstack([self._outputs(rows[part], n_jobs) for part in parts])
+        return np.vstack([self._outputs(rows[own], n_jobs) for own in self.basis.chunks(len(rows))])
 
     @property
     def machines(self) -> list[Machine]:
@@ -62,7 +62,8 @@ class Ensemble:
 
     def function(self, machine: Machine, number: int) -> LeafFunction:
         def make() -> LeafFunction:
-            leaf, kernel = machine.leaves[number], Mixture(*machine.amplitudes.tolist())
+            leaf, euclidean = machine.leaves[number], machine.embedding.euclidean(self.basis)
+            kernel = Mixture(*machine.amplitudes.tolist()).set_params(euclidean=euclidean)
             B, c = self.basis(rows := self.centers[leaf.centers]), leaf.coefficients
             points, intercepts = machine.embedding(self.basis, B), CONSTANT * c.sum(axis=0)
             rare = rows.rare.T @ c if len(machine.rare) else machine.rare
@@ -79,7 +80,7 @@ class Ensemble:
         self,
         machine: Machine,
         number: int,
-        rows: Rows,
+        rows: BasisInputs,
         B: Floats,
         points: Floats,
         n_jobs: int | None = None,
@@ -95,16 +96,14 @@ class Ensemble:
     def _functions(self) -> dict[tuple[Machine, int], LeafFunction]:
         return {}
 
-    def _outputs(self, rows: Rows, n_jobs: int | None) -> Floats:
-        B = self.basis(rows)
-        members = [
-            np.hstack([self._machine_outputs(machine, rows, B, n_jobs) for machine in member])
-            for member in self.members
-        ]
-        return np.asarray(sum(members) / len(members))
+    def _outputs(self, rows: BasisInputs, n_jobs: int | None) -> Floats:
+        outputs = partial(self._machine_outputs, rows, self.basis(rows), n_jobs)
+        # Threads share the rows of each machine or, if there is only one row, the machines.
+        found = iter(ThreadPool(n_jobs if len(rows) == 1 else 1).map(outputs, self.machines))
+        return np.hstack([sum(islice(found, len(own))) / len(own) for own in self.members])
 
     def _machine_outputs(
-        self, machine: Machine, rows: Rows, B: Floats, n_jobs: int | None
+        self, rows: BasisInputs, B: Floats, n_jobs: int | None, machine: Machine
     ) -> Floats:
         points = machine.embedding(self.basis, B)
         if len(machine.leaves) == 1:
@@ -116,52 +115,73 @@ class Ensemble:
         return values
 
 
+class Member(NamedTuple):
+    """How the machines of one member of an ensemble are made."""
+
+    likelihood: Callable[[], SiteLikelihood]
+    #: The rows of the kernel's matrix P.
+    rank: int = 0
+    #: Otherwise the kernel is the prior's. It knows no row, so one machine serves all splits.
+    is_learned: bool = True
+
+
 class EnsembleFit(NamedTuple):
     ensemble: Ensemble
-    #: For each split that there was time for, its member's outputs at its held rows.
-    held_out: list[Floats]
+    #: Those that there was time for, and the outputs at their held rows.
+    splits: Sequence[HoldOut]
+    held_out: Floats
     certificate: Certificate
     #: Whether the deadline made the model a simpler one.
     was_hurried: bool
 
 
 def fit_ensemble(
-    basis: Basis,
+    basis: RampBasis,
     X: Matrix,
-    splits: Sequence[Split],
-    likelihoods: Sequence[Callable[[], Likelihood]],
+    splits: Sequence[HoldOut],
+    members: Sequence[Member],
     seed: int,
     n_jobs: int | None,
     deadline: float,
     progress: Callable[[float], None],
 ) -> EnsembleFit:
-    """Each member learns its kernels without its split's held rows, and is then fitted to all."""
+    """Each machine learns its kernel without its split's held rows, and is then fitted to all."""
     pool, rows, lock, done = ThreadPool(n_jobs), basis.rows(X), threading.Lock(), 0.0
     affordable = pool.threads * (deadline - time.monotonic()) / MIN_SECONDS_PER_MACHINE
-    count = int(np.clip(affordable / len(likelihoods), 1, len(splits)))
-    jobs = [(number, kind) for number in range(count) for kind in range(len(likelihoods))]
+    used = splits[: int(np.clip(affordable / len(members), 1, len(splits)))]
+    jobs = [
+        (at, split)
+        for at, member in enumerate(members)
+        for split in (used if member.is_learned else [HoldOut.joined(used)])
+    ]
+    stages = sum(1 + members[at].is_learned for at, _ in jobs)
 
     def advance(share: float) -> None:
         nonlocal done
         with lock:
-            done += share / 2 / len(jobs)
+            done += share / stages
             progress(min(done, 0.99))
 
-    def fit(job: tuple[int, int]) -> MachineFit:
-        split, likelihood = splits[job[0]], likelihoods[job[1]]()
-        random = np.random.default_rng([seed, *job])
-        rounds_left = math.ceil((len(jobs) - jobs.index(job)) / pool.threads)
+    def fit(number: int) -> MachineFit:
+        member, split = members[jobs[number][0]], jobs[number][1]
+        likelihood, random = member.likelihood(), np.random.default_rng([seed, number])
+        rounds_left = math.ceil((len(jobs) - number) / pool.threads)
         own = Limits(deadline=deadline).with_time_share(1 / rounds_left)
-        learning = own.with_time_share(LEARNING_SHARE).deadline
-        kernel = learn_kernel(basis, rows, split.known, likelihood, random, pool, learning, advance)
+        if member.is_learned:
+            learning = random, pool, own.with_time_share(LEARNING_SHARE).deadline, advance
+            kernel = learn_kernel(basis, rows, split.known, likelihood, member.rank, *learning)
+        else:
+            kernel = LearnedKernel.prior(basis, likelihood.amplitude)[0]
         return fit_machine(kernel, rows, split, likelihood, random, pool, own.deadline, advance)
 
     with single_threaded_blas():
-        fits = pool.map(fit, jobs)
-    by_split = [fits[at : at + len(likelihoods)] for at in range(0, len(fits), len(likelihoods))]
-    members = tuple(tuple(fit.machine for fit in own) for own in by_split)
-    held_out = [np.hstack([fit.held_out for fit in own]) for own in by_split]
+        fits = pool.map(fit, range(len(jobs)))
+    by_member: list[list[MachineFit]] = [[] for _ in members]
+    for (at, _), found in zip(jobs, fits, strict=True):
+        by_member[at].append(found)
+    ensemble = Ensemble(basis, rows, tuple(tuple(fit.machine for fit in own) for own in by_member))
+    held_out = np.hstack([np.vstack([fit.held_out for fit in own]) for own in by_member])
     certificate = combined([fit.certificate for fit in fits])
-    was_hurried = count < len(splits) or done < 1 - 1e-6
     progress(1)
-    return EnsembleFit(Ensemble(basis, rows, members), held_out, certificate, was_hurried)
+    was_hurried = len(used) < len(splits) or done < 1 - 1e-6
+    return EnsembleFit(ensemble, used, held_out, certificate, was_hurried)

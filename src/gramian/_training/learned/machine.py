@@ -4,11 +4,11 @@ Rows that the kernel was not learned from stand last in the Cholesky factor. Its
 gives their held-out predictions, for next to nothing.
 """
 
-import math
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -21,18 +21,17 @@ from gramian._solvers.certificate import Certificate, combined
 from gramian._solvers.linalg import lapack
 from gramian._solvers.linalg.cholesky import Cholesky
 from gramian._solvers.ridge.problem import RidgeCertifier, RidgeProblem
-from gramian._training.learned.basis import Rows
+from gramian._training.learned.basis import BasisInputs
 from gramian._training.learned.kernel import Embedding, LearnedKernel
-from gramian._training.learned.learning import chunks, embedded
-from gramian._training.learned.likelihoods import Likelihood, Probit, Regression, with_jitter
-from gramian._training.learned.partition import Partition
+from gramian._training.learned.likelihoods import Regression, SiteLikelihood, with_jitter
+from gramian._training.learned.partition import RegionTree
 from gramian._types import Floats, Indices
 
 # Up to this many rows are one problem. Past it, each leaf's model has the second many.
 MAX_EXACT_ROWS, LOCAL_ROWS = 5000, 3000
 # A leaf has at most this share of its model's rows. The others lie around it.
 LEAF_SHARE = 0.75
-# A probit's sites are updated in neighborhoods of this many rows, which no deadline shrinks.
+# Sites are updated in neighborhoods of this many rows, which no deadline shrinks.
 SMALL_ROWS = 320
 # What a thread is taken to do in a second, where a deadline decides the size of the problems.
 OPERATIONS_PER_SECOND = 1e10
@@ -66,17 +65,23 @@ class Machine:
     means: Floats
     linear: Floats
     rare: Floats
-    partition: Partition
+    partition: RegionTree
     leaves: tuple[Leaf, ...]
 
 
-class Split(NamedTuple):
+class HoldOut(NamedTuple):
     #: The rows that the kernel is learned from, and those that are held out.
     known: Indices
     held: Indices
     #: Each row's group. A held row is predicted from all other groups, or without these from the
     #: known rows alone.
     groups: Indices | None
+
+    @classmethod
+    def joined(cls, splits: Sequence[Self]) -> Self:
+        """Holds out the rows of all these, in their order."""
+        known = functools.reduce(np.intersect1d, [split.known for split in splits])
+        return cls(known, np.concatenate([split.held for split in splits]), splits[0].groups)
 
 
 class MachineFit(NamedTuple):
@@ -88,29 +93,29 @@ class MachineFit(NamedTuple):
 
 def fit_machine(
     kernel: LearnedKernel,
-    rows: Rows,
-    split: Split,
-    likelihood: Likelihood,
+    rows: BasisInputs,
+    split: HoldOut,
+    likelihood: SiteLikelihood,
     random: np.random.Generator,
     pool: ThreadPool,
     deadline: float,
     advance: Callable[[float], None],
 ) -> MachineFit:
     """A leaf that the deadline leaves no time for keeps the additive model of all rows."""
-    count, noise = len(rows), math.exp(kernel.parameters.noise[0])
-    points, basis, outputs = embedded(kernel, rows), kernel.basis, len(likelihood.means)
-    if isinstance(likelihood, Probit):
+    count, noise = len(rows), kernel.noise
+    points, basis, outputs = kernel.embedded(rows), kernel.basis, len(likelihood.means)
+    if likelihood.has_updates:
         halfway = (time.monotonic() + deadline) / 2
-        _update_sites(kernel, rows, points, likelihood, random, pool, halfway)
+        _update_sites(kernel, rows, split.known, points, likelihood, random, pool, halfway)
     size = _problem_rows(count, points.shape[1], likelihood.systems, deadline)
-    partition = Partition.fit(points, size if size >= count else LEAF_SHARE * size, random)
+    partition = RegionTree.fit(points, size if size >= count else LEAF_SHARE * size, random)
     linear, rare = np.zeros((len(basis.sources), outputs)), np.zeros((len(basis.rare), outputs))
     trend = np.zeros((count, outputs))
     if len(partition) > 1:
         for own in likelihood.regressions(split.known, noise):
             weights = additive_model(kernel, rows[split.known], own)
             linear[:, own.outputs], rare[:, own.outputs] = weights
-        trend = np.vstack([basis(rows[part]) @ linear for part in chunks(basis, count)])
+        trend = np.vstack([basis(rows[part]) @ linear for part in basis.chunks(count)])
         trend += rows.rare @ rare if len(rare) else 0
     places = np.full(count, 2)
     places[split.known if split.groups is None else slice(None)], places[split.held] = 0, 1
@@ -121,7 +126,7 @@ def fit_machine(
         centers = centers[places[centers].argsort(kind="stable")]
         block = slice(*places[centers].searchsorted([1, 2]))
         held, is_late = centers[block], len(partition) > 1 and time.monotonic() >= deadline
-        K = None if is_late else kernel.matrix(rows[centers], pool)[0]
+        K = None if is_late else np.ascontiguousarray(kernel.matrix(rows[centers], pool)[0])
         leaf, certificates = Leaf(centers, *np.zeros((3, len(centers), outputs))), []
         for own, targets, variances in likelihood.regressions(centers, noise):
             leaf.targets[:, own], targets = targets, targets - trend[centers, own]
@@ -146,12 +151,14 @@ def fit_machine(
     return MachineFit(machine, held_out[split.held], combined(certificates))
 
 
-def additive_model(kernel: LearnedKernel, rows: Rows, own: Regression) -> tuple[Floats, Floats]:
+def additive_model(
+    kernel: LearnedKernel, rows: BasisInputs, own: Regression
+) -> tuple[Floats, Floats]:
     """Ridge on the basis functions, and then on the rare terms. It is the leaves' prior mean."""
     basis, roots, errors = kernel.basis, own.variances[:, None] ** -0.5, own.targets.copy()
     linear = np.zeros((len(basis.sources), errors.shape[1]))
     if len(linear) <= MAX_ADDITIVE_FUNCTIONS:
-        normal, moments, parts = np.diag(1 / kernel.weights), 0 * linear, chunks(basis, len(rows))
+        normal, moments, parts = np.diag(1 / kernel.weights), 0 * linear, basis.chunks(len(rows))
         for part in parts:
             B = basis(rows[part]) * roots[part]
             normal += B.T @ B
@@ -182,21 +189,25 @@ def _problem_rows(count: int, width: int, systems: int, deadline: float) -> int:
 
 def _update_sites(
     kernel: LearnedKernel,
-    rows: Rows,
+    rows: BasisInputs,
+    known: Indices,
     points: Floats,
-    likelihood: Probit,
+    likelihood: SiteLikelihood,
     random: np.random.Generator,
     pool: ThreadPool,
     deadline: float,
 ) -> None:
-    """Once for each row, since learning has seen some long ago, and the held ones never."""
-    partition = Partition.fit(points, LEAF_SHARE * SMALL_ROWS, random)
-    owners = partition.leaves(points)
+    """Once for each row, since learning has seen some long ago, and the held ones never.
+
+    Those are hidden, or their neighbors' sites would give their targets away.
+    """
+    partition = RegionTree.fit(points, LEAF_SHARE * SMALL_ROWS, random)
+    owners, is_hidden = partition.leaves(points), ~np.isin(np.arange(len(rows)), known)
     for number, near in enumerate(partition.neighborhoods(points, SMALL_ROWS)):
         pool.check()
         if time.monotonic() < deadline:
             K = kernel.matrix(rows[near], pool)[0]
-            list(likelihood.updates(K, near, np.flatnonzero(owners[near] == number)))
+            list(likelihood.updates(K, near, kernel.noise, owners[near] == number, is_hidden[near]))
 
 
 def _ridge(targets: Floats, variances: Floats) -> RidgeProblem:
@@ -223,7 +234,12 @@ def _solved(
 
 
 def _held_out_errors(
-    factor: Floats, targets: Floats, coefficients: Floats, block: slice, held: Indices, split: Split
+    factor: Floats,
+    targets: Floats,
+    coefficients: Floats,
+    block: slice,
+    held: Indices,
+    split: HoldOut,
 ) -> Floats:
     """With A = LLᵀ, the errors of a group g without itself are ((A⁻¹)_gg)⁻¹ c_g.
 

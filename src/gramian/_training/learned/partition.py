@@ -18,7 +18,7 @@ POWER_STEPS, SAMPLE_ROWS = 4, 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Partition:
+class RegionTree:
     """A complete binary tree. From node i, a point goes to 2i + 1 + (normalᵢ·point > offsetᵢ)."""
 
     normals: Floats

@@ -52,7 +52,7 @@ def _number(graph: Graph, feature: Feature) -> Value:
         return cells.beside(is_missing.counted()) if feature.flagged else cells
     raise ValueError(
         f"ONNX cannot hold the {feature.column.kind} column {name!r}: it takes numbers, Booleans "
-        "and categories. Train with --ignore for that column, or predict with gramian.load."
+        "and categories. Train without that column, or predict with gramian.load."
     )
 
 

@@ -7,16 +7,16 @@ import numpy as np
 from gramian._auto.learned import LearnedClassifier, LearnedRegressor
 from gramian._training.learned.ensemble import Ensemble
 from gramian._training.learned.machine import Machine
-from gramian._training.learned.partition import Partition
+from gramian._training.learned.partition import RegionTree
 from gramian.io._onnx import kernels
 from gramian.io._onnx.graph import Value, dense
 
 
 def predictions(model: LearnedRegressor, rows: Value) -> Value:
     link = model.link
-    m = _outputs(model.ensemble, rows) * float(link.scale) + float(link.shift)
-    if link.cubed:
-        m = (m := m.apply("Max", 0.0)) * (m * m + float(link.correction))
+    m = _outputs(model.ensemble, rows) @ link.weights[:, None] + float(link.shift)
+    m = m.apply("Max", 0.0) if link.nonnegative else m
+    m = m * (m * m + float(link.correction)) if link.cubed else m
     return m.take(0)
 
 
@@ -28,12 +28,9 @@ def log_probabilities(model: LearnedClassifier, rows: Value) -> Value:
 def _outputs(ensemble: Ensemble, rows: Value) -> Value:
     basis = ensemble.basis
     B = rows.take(basis.dense[basis.sources]).apply("Max", basis.lows).apply("Min", basis.highs)
-    B, rare = (B - basis.means) * basis.scales, rows.take(basis.rare) if len(basis.rare) else None
-    members = [
-        Value.beside(*(_machine(ensemble, machine, B, rare) for machine in member))
-        for member in ensemble.members
-    ]
-    return reduce(Value.__add__, members) / float(len(members))
+    B, rare = (B - basis.means) / basis.divisors, rows.take(basis.rare) if len(basis.rare) else None
+    members = [[_machine(ensemble, own, B, rare) for own in member] for member in ensemble.members]
+    return Value.beside(*(reduce(Value.__add__, own) / float(len(own)) for own in members))
 
 
 def _machine(ensemble: Ensemble, machine: Machine, B: Value, rare: Value | None) -> Value:
@@ -51,7 +48,7 @@ def _machine(ensemble: Ensemble, machine: Machine, B: Value, rare: Value | None)
     return reduce(Value.__add__, terms)
 
 
-def _leaves(partition: Partition, points: Value) -> Value:
+def _leaves(partition: RegionTree, points: Value) -> Value:
     """As a column of floats."""
     nodes = points.take([0]) * 0.0
     for _ in range(partition.depth):
