@@ -209,7 +209,7 @@ nb::object solve_chosen(BoundWorkingSet& set, Array2<const T> block, double tol,
 
 template <class T>
 Index run_rounds(BoundWorkingSet& set, const Gram<T>& gram, Array2<T> block, double tol,
-                 Index max_steps, std::tuple<Index, double, Index, double> effort,
+                 Index max_steps, std::tuple<Index, double, Index, double> budget,
                  Array<Index> stats, Team* team) {
   constexpr Index size = WorkingSet::kMostChosen;
   require(size_t(gram.points().size) == set.order, "the Gram is not the problem's");
@@ -218,7 +218,7 @@ Index run_rounds(BoundWorkingSet& set, const Gram<T>& gram, Array2<T> block, dou
   Stats& own = *as_structs<Stats>(stats, 1);
   GilReleased unlocked;
   const Goal goal{tol, max_steps, false, nullptr, 0};
-  const auto [rounds, values, max_active, seconds] = effort;
+  const auto [rounds, values, max_active, seconds] = budget;
   return Rounds<T>(set, gram, block.data(), team)
       .run(goal, {rounds, values, max_active, seconds}, own);
 }

@@ -28,9 +28,9 @@ class Gram {
   // out = K among these points.
   virtual void block(Span points, Matrix<T> out, Team* team) const = 0;
 
-  // The team starts on the product while this thread does what it has to do `meanwhile`.
+  // The team starts on the product while this thread runs the `serial` task.
   virtual void multiply(const GramProduct& product, Team* team,
-                        const Team::Meanwhile& meanwhile = {}) const = 0;
+                        const Team::SerialTask& serial = {}) const = 0;
 };
 
 }  // namespace GRAMIAN_MODULE

@@ -13,15 +13,15 @@
 
 namespace gramian {
 
-// When a call ends, besides at its goal or at a finding.
-struct Effort {
+// `Budget` in Python.
+struct Budget {
   Index rounds;
-  double values;     // of the kernel
-  Index max_active;  // once so few variables are active, the problem had better shrink
+  double kernel_values;
+  Index max_active;
   double seconds;
 };
 
-// As in _gram/memory.py.
+// Rows start on cache lines, and a power of two would put a whole column in one set of the cache.
 constexpr Index block_stride(Index size) { return size / 32 * 32 + 48; }
 
 template <class T>
@@ -41,29 +41,29 @@ class Rounds {
   }
 
   // Returns how many rounds moved a variable.
-  Index run(const Goal& goal, Effort effort, Stats& stats) {
+  Index run(const Goal& goal, Budget budget, Stats& stats) {
     const Index newton_steps = stats.newton_steps;
     const auto start = std::chrono::steady_clock::now();
     Index rounds = 0;
     const auto may_go_on = [&] {
       const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-      return rounds < effort.rounds && effort.values > 0 && spent.count() < effort.seconds &&
+      return rounds < budget.rounds && budget.kernel_values > 0 && spent.count() < budget.seconds &&
              stats.steps < goal.max_steps && stats.newton_steps == newton_steps &&
              !(stats.status & (kStalled | kUnbounded));
     };
     do {
-      const bool was_current = !is_behind_;
+      const bool was_fresh = !is_stale_;
       const Index steps = stats.steps;
-      if (choose(goal.tol, rounds ? effort.max_active : -1) && solve(goal, stats)) {
-        ++rounds, effort.values -= double(columns_.size()) * all_rows_.size();
-        if (stats.steps - steps < kStepsToOverlap) catch_up();
-      } else if (was_current) {
+      if (choose(goal.tol, rounds ? budget.max_active : -1) && solve(goal, stats)) {
+        ++rounds, budget.kernel_values -= double(columns_.size()) * all_rows_.size();
+        if (stats.steps - steps < kStepsToOverlap) refresh_gradient();
+      } else if (was_fresh) {
         break;
       } else {
-        catch_up();
+        refresh_gradient();
       }
     } while (may_go_on());
-    catch_up();
+    refresh_gradient();
     return rounds;
   }
 
@@ -81,7 +81,7 @@ class Rounds {
   // Whether another round is due.
   bool choose(double tol, Index max_active) {
     // The last set's own solve has given the entries of the gradient that changed most.
-    if (is_behind_) set_.swap_gradients();
+    if (is_stale_) set_.swap_gradients();
     const bool is_due =
         max_violation(p_) > tol && (max_active < 0 || count_active(p_) > max_active);
     if (const Index row = is_due ? set_.begin() : -1; row >= 0) {
@@ -91,7 +91,7 @@ class Rounds {
           team_);
     }
     if (is_due) set_.choose(sums_.get());
-    if (is_behind_) set_.swap_gradients();
+    if (is_stale_) set_.swap_gradients();
     return is_due;
   }
 
@@ -101,7 +101,7 @@ class Rounds {
     take_points(rows, points_);
     const Index size = rows.size();
     const Matrix<T> block{memory_, block_stride(size)};
-    if (is_behind_) {
+    if (is_stale_) {
       split_rows(rows);
       multiply(inside_);
       set_.subtract_from_part(sums_.get());
@@ -109,29 +109,29 @@ class Rounds {
     gram_.block(span(points_), block, team_);
     for (Index r = 0; r < size; ++r) std::fill(block[r] + size, block[r + 1], T{});
     const auto smo = [&] { set_.solve<T>({block.data, block.stride}, goal, stats); };
-    if (is_behind_) {
+    if (is_stale_) {
       multiply(outside_, smo);
       subtract_product(p_, sums_.get(), errors_.get());
     } else {
       smo();
     }
-    if (!(is_behind_ = set_.find_step())) return false;
+    if (!(is_stale_ = set_.find_step())) return false;
     take_points(set_.columns(), columns_);
     set_.move();
     return true;
   }
 
-  void catch_up() {
-    if (!std::exchange(is_behind_, false)) return;
+  void refresh_gradient() {
+    if (!std::exchange(is_stale_, false)) return;
     multiply(all_rows_);
     subtract_product(p_, sums_.get(), errors_.get());
   }
 
   // The last step's product, on these rows.
-  void multiply(const std::vector<Index>& rows, const Team::Meanwhile& meanwhile = {}) {
+  void multiply(const std::vector<Index>& rows, const Team::SerialTask& serial = {}) {
     const double* weights = set_.weights().data();
     gram_.multiply({span(rows), span(columns_), weights, sums_.get(), errors_.get()}, team_,
-                   meanwhile);
+                   serial);
   }
 
   void split_rows(const std::vector<Index>& chosen) {
@@ -150,7 +150,7 @@ class Rounds {
   T* const memory_;
   Team* const team_;
   // Whether the gradient lacks the last step, whose points are `columns_`.
-  bool is_behind_ = false;
+  bool is_stale_ = false;
   std::vector<Index> all_rows_, inside_, outside_, points_, columns_;
   Buffer<double> sums_, errors_;
 };

@@ -32,7 +32,7 @@ class Parts {
 class Team {
  public:
   using Task = std::function<void(Parts&)>;
-  using Meanwhile = std::function<void()>;
+  using SerialTask = std::function<void()>;
 
   // The threads that serve, or are on their way to.
   int size() const { return size_; }
@@ -49,12 +49,12 @@ class Team {
   }
 
   // Calls `task` on this thread, and on each of the team's that arrives while parts are left. They
-  // start while this thread is still busy with what it has to do `meanwhile`.
-  void share(Index parts, const Task& task, const Meanwhile& meanwhile) {
+  // start while this thread is still busy with the `serial` task.
+  void share(Index parts, const Task& task, const SerialTask& serial) {
     Job job{task, Parts(parts)};
     const std::unique_lock leading(leader_, std::try_to_lock);
     if (leading) job_ = &job;
-    job.join(meanwhile);
+    job.join(serial);
     if (leading) job_ = nullptr;
     while (leading && helping_) std::this_thread::yield();
     if (job.failure) std::rethrow_exception(job.failure);
@@ -70,7 +70,7 @@ class Team {
     std::atomic<bool> failed{false};
     std::exception_ptr failure{};
 
-    void join(const Meanwhile& first = {}) noexcept {
+    void join(const SerialTask& first = {}) noexcept {
       try {
         if (first) first();
         if (!parts.are_taken()) task(parts);
@@ -96,9 +96,9 @@ class Team {
 };
 
 inline void share(Team* team, Index count, const Team::Task& task,
-                  const Team::Meanwhile& meanwhile = {}) {
-  if (team && (count > 1 || meanwhile)) return team->share(count, task, meanwhile);
-  if (meanwhile) meanwhile();
+                  const Team::SerialTask& serial = {}) {
+  if (team && (count > 1 || serial)) return team->share(count, task, serial);
+  if (serial) serial();
   Parts parts(count);
   task(parts);
 }

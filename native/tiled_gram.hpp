@@ -32,8 +32,8 @@ class TiledGram : public Gram<T> {
   }
 
   void multiply(const GramProduct& product, Team* team,
-                const Team::Meanwhile& meanwhile) const override {
-    const Runs runs(product.rows.size, meanwhile ? kFewRows : kRowsWorthPacking, kTileRows, team);
+                const Team::SerialTask& serial) const override {
+    const Runs runs(product.rows.size, serial ? kFewRows : kRowsWorthPacking, kTileRows, team);
     const ByLeaf sorted = leaves_.of ? sort_by_leaf(product) : ByLeaf{};
     const auto task = [&](Parts& parts) {
       Worker worker(*this, product);
@@ -44,7 +44,7 @@ class TiledGram : public Gram<T> {
           worker.sum(product.rows.part(runs[part].begin, runs[part].end), product.columns,
                      product.weights, 0);
     };
-    share(team, leaves_.of ? leaves_.count : runs.size(), task, meanwhile);
+    share(team, leaves_.of ? leaves_.count : runs.size(), task, serial);
   }
 
  private:

@@ -71,7 +71,7 @@ class WorkingSet {
     return part_.take(p_, variables_), part_.rows;
   }
 
-  // Takes an update that the whole gradient still lacks, given by row of K, off the set's copy.
+  // Updates the set's copy of the gradient by K·Δβ, which is given for each row of K.
   void subtract_from_part(const double* sums) {
     for (Index a = 0; a < size(); ++a) part_.problem.neg_gradient[a] -= sums[part_.rows[a]];
   }

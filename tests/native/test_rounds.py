@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 from gramian._gram.cpu import kd_leaves
 from gramian._gram.cpu.tiled import tiled_gram
 from gramian._gram.memory import Memory, empty_block
+from gramian._native.loops import Budget
 from gramian._runtime.thread_pool import ThreadPool
 from gramian._solvers.qp.formulations import epsilon_tube
 from gramian._solvers.qp.state import State
@@ -30,8 +31,8 @@ def take_rounds(loops, gram, qp, team, rounds=1000, max_steps=10**9, seconds=np.
     state, stats = State.at_zero(qp), np.zeros(3, np.int64)
     working_set = loops.new_working_set(state.arrays, len(gram))
     block = empty_block(loops.MAX_WORKING_SET + 1, gram.dtype)
-    effort = rounds, np.inf, -1, seconds
-    return state, stats, working_set.run(gram.native, block, TOL, max_steps, effort, stats, team)
+    budget = Budget(rounds, np.inf, -1, seconds)
+    return state, stats, working_set.run(gram.native(), block, TOL, max_steps, budget, stats, team)
 
 
 @pytest.mark.parametrize("rounds", [1, 9, 1000])

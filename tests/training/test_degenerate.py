@@ -219,3 +219,9 @@ def test_a_plain_function_keeps_only_the_rows_that_it_needs(reads_all_rows):
     assert len(model._fit_rows) == (40 if reads_all_rows else len(model.support_))
     wanted = SVC(kernel="precomputed", C=100).fit(kernel(X, X), y)
     np.testing.assert_allclose(model.decision_function(X), wanted.decision_function(kernel(X, X)))
+
+
+def test_a_precomputed_kernel_that_overflows_is_refused_as_any_other():
+    K = 8e307 * (np.eye(6) + 0.5)
+    with pytest.raises(ValueError, match="the kernel overflows"):
+        SVC(kernel="precomputed").fit(K, np.arange(6) % 2)

@@ -13,7 +13,7 @@ from gramian.kernels import FromFunction, Gaussian
 
 TOL = 1e-5
 #: Limits under which the rounds go to the end, need many working sets, and give up half way.
-LIMITS = [{}, {"MAX_WORKING_SET": 150, "EXTRA": 5, "MIN_SUPPORT": 10}, {"MAX_MOVED": 40}]
+LIMITS = [{}, {"MAX_SHARED_SET": 150, "EXTRA": 5, "MIN_SUPPORT": 10}, {"MAX_MOVED": 40}]
 
 
 @pytest.fixture(params=LIMITS, ids=["plain", "small sets", "given up"])

@@ -20,7 +20,10 @@ CHUNK_VALUES = 1 << 15
 
 
 def byte_table(X: Matrix, sample: Callable[[], Matrix]) -> PackedRows | None:
-    """X for exact dot products in float64 loops, where that is possible and faster."""
+    """X for exact dot products, where that is possible and faster.
+
+    Its values are words of integers, which are only viewed as float64 to pass as a table.
+    """
     count, width = X.shape
     pays = native.FAST_BYTES and count >= MIN_ROWS and MIN_WIDTH <= width <= MAX_WIDTH
     if not (pays and (unit := _unit(np.asarray(sample(), float)))):

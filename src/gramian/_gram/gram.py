@@ -94,9 +94,8 @@ class Gram(ABC):
         """The work for one value, in features of a dense float32 dot product."""
         return READ_COST
 
-    @property
-    def native(self) -> NativeGram | None:
-        """The same matrix for native code, if that can compute it unaided."""
+    def native(self, rounds: int = 0) -> NativeGram | None:
+        """The same matrix for native code, if that is the faster way after so many rounds."""
         return None
 
     def matvec(self, max_bytes: float = 0) -> Matvec:

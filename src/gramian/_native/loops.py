@@ -99,6 +99,16 @@ class NativeGram(Protocol):
     """K among some of a program's points. native/tiled_gram.hpp has the method."""
 
 
+class Budget(NamedTuple):
+    """What one native call of the decomposition method may spend."""
+
+    rounds: int
+    kernel_values: float
+    #: The call also ends once so few variables are active, for then shrinking pays.
+    max_active: int
+    seconds: float
+
+
 class WorkingSet(Protocol):
     """Rounds of the decomposition method: whole, or in steps. native/rounds.hpp has the method."""
 
@@ -108,12 +118,12 @@ class WorkingSet(Protocol):
         block: Values,
         tol: float,
         max_steps: int,
-        effort: tuple[int, float, int, float],
+        budget: Budget,
         stats: Indices,
         team: Team,
         /,
     ) -> int:
-        """Take rounds within an `Effort`, and return how many moved β. `block` is scratch."""
+        """Take rounds within the budget, and return how many moved β. `block` is scratch."""
 
     def begin(self) -> int:
         """The row of K that `choose` needs, or −1."""

@@ -47,7 +47,7 @@ class Limits:
     shrinking: bool = True
     #: Whether to go on past the tolerance, to the optimum within rounding.
     polish: bool = False
-    #: Is called with the violation after each round.
+    #: Is called with the violation after each round, or each few short ones.
     callback: Callable[[float], None] = lambda violation: None
 
     @classmethod

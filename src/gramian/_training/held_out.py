@@ -25,7 +25,7 @@ from gramian._solvers.qp.kkt import Assessment, assess
 from gramian._solvers.qp.problem import QP
 from gramian._solvers.qp.solve import QPSolution, solve
 from gramian._solvers.qp.state import State
-from gramian._training.variants import MAX_WORKING_SET, NoFastPath, Variants
+from gramian._training.variants import MAX_SHARED_SET, NoFastPath, Variants
 from gramian._types import Floats, Indices, Mask
 
 # Rows are left out side by side in batches of about this many variables, which stay in cache.
@@ -129,7 +129,7 @@ class CrossValidation:
 
     def _shares_rounds(self, outputs: list[Variants]) -> bool:
         """Not several pairs of classes on a stored K, which share more by that."""
-        size = min(max(len(output.unit) for output in outputs), MAX_WORKING_SET)
+        size = min(max(len(output.unit) for output in outputs), MAX_SHARED_SET)
         if block_bytes(size, np.float64) > self.max_bytes or (self._matrix and len(outputs) > 1):
             return False
         return max(len(output.rows) for output in outputs) > MIN_ROWS_FOR_ROUNDS

@@ -146,8 +146,8 @@ class _SVMProblem:
         else:
             float64 = settings.precision == "double"
             self.gram = gram_of(kernel, data.points, kept, pool, memory, float64)
-            if not np.abs(self.gram.diagonal()).max() < MAX_KERNEL_VALUE:
-                raise ValueError(OVERFLOW)
+        if not np.abs(self.gram.diagonal()).max() < MAX_KERNEL_VALUE:
+            raise ValueError(OVERFLOW)
         if bands:
             self._blocks = ClassBlocks(self.gram, [order[own] for own in bands], memory.shared)
         self.is_indefinite = _is_indefinite(kernel, self.gram)

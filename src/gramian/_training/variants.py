@@ -22,7 +22,7 @@ from gramian._solvers.qp.state import State
 from gramian._types import Floats, Indices
 
 # On a larger block SMO waits for memory, and each problem's own small working sets are faster.
-MAX_WORKING_SET = 2800
+MAX_SHARED_SET = 2800
 # A working set has the free and the violating variables, and those nearest to violating: this many
 # times as many in all, and this many more.
 GROWTH, EXTRA = 1.5, 100
@@ -92,7 +92,7 @@ class Variants:
         violations = self._violations(solved)
         is_support = solved.beta.reshape(-1, len(self.unit)).any(axis=0)
         wanted = max(SUPPORT_PER_MOVE * self._most_moved, MIN_SUPPORT)
-        room = (MAX_WORKING_SET - EXTRA) / (1 + OTHERS_PER_SUPPORT)
+        room = (MAX_SHARED_SET - EXTRA) / (1 + OTHERS_PER_SUPPORT)
         count = min(wanted, room, int(np.count_nonzero(is_support)))
         is_chosen = np.zeros(len(violations), bool)
         is_chosen[_largest(np.where(is_support, violations, -np.inf), count)] = True
@@ -116,7 +116,7 @@ class Variants:
         count, tol, max_steps = state.qp.problems, self._tol, self._limits.max_steps
         beta, targets = beta.reshape(count, -1), np.full(count, TARGET * tol)
         shifted = np.flatnonzero((beta != state.beta.reshape(count, -1)).any(axis=0))
-        if len(shifted) > min(len(chosen) / 2, MAX_WORKING_SET - len(chosen)):
+        if len(shifted) > min(len(chosen) / 2, MAX_SHARED_SET - len(chosen)):
             self._move(state, shifted, beta[:, shifted])
         elif len(shifted):
             chosen = np.union1d(chosen, shifted)
@@ -196,5 +196,5 @@ def _boxed(qp: QP, bounds: Floats) -> QP:
 
 def _largest(values: Floats, count: float) -> Indices:
     """The rising places of the `count` largest values, or of as many as a working set holds."""
-    rest = len(values) - int(min(count, MAX_WORKING_SET, len(values)))
+    rest = len(values) - int(min(count, MAX_SHARED_SET, len(values)))
     return np.sort(np.argpartition(values, max(0, rest - 1))[rest:])

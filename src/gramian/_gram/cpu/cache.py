@@ -7,17 +7,29 @@ import numpy as np
 
 from gramian._gram.gram import BoundedProduct, Gram, stored_product
 from gramian._native import native
-from gramian._native.loops import ValueErrors
+from gramian._native.loops import NativeGram, ValueErrors
 from gramian._types import Floats, Indices, Values
 
 if TYPE_CHECKING:
     from gramian._gram.cpu.tiled import TiledGram
 
+# Solvers hold a smaller matrix whole.
+MAX_UNCACHED_ROWS = 1600
+# Below this cost, computing a row again is faster than keeping it. Wider vectors speed up the
+# arithmetic, but not the memory.
+MIN_COST_TO_CACHE = 8 * native.LANES
+# A small problem's few rows are read many times, and so pay sooner, but only after so many rounds.
+MIN_COST_TO_CACHE_SMALL, MAX_SMALL_ROWS, UNCACHED_ROUNDS = 3.5 * native.LANES, 8000, 16
 # Above this cost, picking a block's values out of cached rows is faster than computing them.
 MIN_COST_TO_GATHER = 100 * native.LANES
 # Above this cost, computing rows again for a subproblem is slower than reading whole ones.
 MIN_COST_TO_REUSE = 100
 NOWHERE = -1
+
+
+def pays_to_cache(rows: int, cost: float) -> bool:
+    least_cost = MIN_COST_TO_CACHE_SMALL if rows <= MAX_SMALL_ROWS else MIN_COST_TO_CACHE
+    return rows > MAX_UNCACHED_ROWS and cost >= least_cost
 
 
 class CachedGram(Gram):
@@ -34,6 +46,14 @@ class CachedGram(Gram):
 
     def __len__(self) -> int:
         return len(self._source)
+
+    @property
+    def cost(self) -> float:
+        return self._source.cost
+
+    def native(self, rounds: int = 0) -> NativeGram | None:
+        is_early = rounds < UNCACHED_ROUNDS and not self._filled
+        return self._source.native() if is_early and self.cost < MIN_COST_TO_CACHE else None
 
     def diagonal(self) -> Floats:
         return self._source.diagonal()

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gramian._engine.layout import as_dense
 from gramian._engine.program import Program
-from gramian._types import Floats, Indices, Mask
+from gramian._types import Floats, Indices
 
 # Each leaf packs its own columns, which smaller leaves would not repay. All pairs of leaves are
 # compared, so there are never more than the second number.
@@ -28,9 +28,8 @@ class KDLeaves:
 
     #: Each point's leaf.
     of: NDArray[np.uint16]
-    #: For each two leaves, whether a kernel value between them can exceed the rounding of 1.
-    near: Mask
-    #: For the others, a bound on their kernel values. Zero for leaves that are near.
+    #: For each two leaves, a bound on the kernel values between them. It is zero where they are
+    #: near, which means that a value can exceed the rounding of 1.
     far: NDArray[np.float32]
     #: The share of K that lies between near leaves.
     share: float
@@ -47,7 +46,7 @@ class KDLeaves:
         counts = np.bincount(self.of[left])
         for leaf, own in enumerate(np.split(order, counts.cumsum()[:-1])):
             if len(own):
-                yield own, np.flatnonzero(self.near[leaf].take(leaves))
+                yield own, np.flatnonzero(self.far[leaf].take(leaves) == 0)
 
 
 def leaves_by_precision(program: Program) -> dict[DTypeLike, KDLeaves]:
@@ -67,7 +66,7 @@ def leaves_by_precision(program: Program) -> dict[DTypeLike, KDLeaves]:
         if (share := float((shares[:, None] * near * shares).sum())) <= MOST_NEAR_SHARE:
             # Rounded up, and kept within the range of float32.
             far = ~near * np.exp(0.001 - np.minimum(program.gamma * gaps, 80))
-            found[dtype] = KDLeaves(leaf_of, near, far.astype(np.float32), share)
+            found[dtype] = KDLeaves(leaf_of, far.astype(np.float32), share)
     return found
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gramian._engine.program import Program
 from gramian._engine.tiles import STRIP, Tiles
-from gramian._gram.cpu.cache import CachedGram
+from gramian._gram.cpu.cache import MAX_UNCACHED_ROWS, CachedGram, pays_to_cache
 from gramian._gram.cpu.float64_product import float64_product
 from gramian._gram.cpu.kd_leaves import leaves_by_precision
 from gramian._gram.cpu.symmetric import SymmetricProduct
@@ -32,11 +32,6 @@ MAX_VALUE_ERROR, MAX_MEAN_ERROR = 3e-2, 1e-3
 USUAL_SHARE = 0.1
 # Squares of kernel values must stay well inside float32's range.
 FLOAT32_RANGE = (1e-12, 1e12)
-# Below this cost, computing a row again is faster than keeping it. Wider vectors speed up the
-# arithmetic, but not the memory.
-MIN_COST_TO_CACHE = 8 * native.LANES
-# Solvers hold a smaller matrix whole.
-MAX_UNCACHED_ROWS = 1600
 # Few, wide rows are multiplied this many features at a time, in this many groups of such runs.
 MAX_WIDE_ROWS, WIDE_DEPTH, WIDE_GROUPS = 1000, 1024, 8
 
@@ -72,10 +67,8 @@ class TiledGram(Gram):
     def cost(self) -> float:
         return self._program.cost * (2 if self.is_float64 else 1)
 
-    @cached_property
-    def native(self) -> NativeGram | None:
-        is_plain = not (self._program.callbacks or self._program.is_linear)
-        return self._native_among(self._ids) if is_plain else None
+    def native(self, rounds: int = 0) -> NativeGram | None:
+        return None if self._program.callbacks or self._program.is_linear else self._native
 
     def diagonal(self) -> Floats:
         return self._diagonal[self._ids]
@@ -173,7 +166,7 @@ class TiledGram(Gram):
 
     @contextlib.contextmanager
     def cached(self) -> Iterator[Gram]:
-        if self._leaves_in or self.cost < MIN_COST_TO_CACHE or len(self) <= MAX_UNCACHED_ROWS:
+        if self._leaves_in or not pays_to_cache(len(self), self.cost):
             yield self
             return
         row_bytes = len(self) * np.dtype(self.dtype).itemsize
@@ -186,6 +179,10 @@ class TiledGram(Gram):
     def _known_errors(self) -> ValueErrors | None:
         """Of all points. In float64 there may be huge ones, and each product has its own bounds."""
         return None if self.is_float64 else self._float32_errors
+
+    @cached_property
+    def _native(self) -> NativeGram:
+        return self._native_among(self._ids)
 
     def _native_among(self, ids: Indices) -> NativeGram:
         tiles, leaves = self._program.tiles(self.dtype), self._leaves_in.get(self.dtype)

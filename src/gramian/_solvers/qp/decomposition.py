@@ -19,7 +19,7 @@ from gramian._gram.blocks import Block
 from gramian._gram.gram import Gram
 from gramian._gram.memory import empty_block
 from gramian._native import native
-from gramian._native.loops import WorkingSet
+from gramian._native.loops import Budget, WorkingSet
 from gramian._runtime.limits import Limits
 from gramian._runtime.thread_pool import MOST_WORK_PER_TASK
 from gramian._solvers.qp.blocks import SolverStats, Status, solve_blocks
@@ -109,19 +109,20 @@ class Decomposition:
                 continue
             # At first each round is reported, so that a short fit has a history too.
             most = min(1 + stopping.rounds // 2, ROUNDS_AT_ONCE) if callback else ROUNDS_AT_ONCE
-            effort = most, shrinking.max_active
-            stopping.rounds += self._take_rounds(gram, working_set, stopping.tol, limits, *effort)
+            seconds = limits.deadline - time.monotonic()
+            budget = Budget(most, WORK_AT_ONCE / gram.cost, shrinking.max_active, seconds)
+            stopping.rounds += self._take_rounds(gram, working_set, stopping, budget, limits)
 
     def _take_rounds(
-        self, gram: Gram, chosen: WorkingSet, tol: float, limits: Limits, most: int, max_active: int
+        self, gram: Gram, chosen: WorkingSet, stopping: "_Stopping", budget: Budget, limits: Limits
     ) -> int:
         """Returns how many moved a variable."""
-        deadline, stats, size = limits.last_moment, self._stats.table[0], native.MAX_WORKING_SET
-        if gram.native and (work := len(gram) * size * gram.cost) <= WORK_AT_ONCE:
+        deadline, stats, tol = limits.last_moment, self._stats.table[0], stopping.tol
+        work = len(gram) * native.MAX_WORKING_SET * gram.cost
+        if work <= WORK_AT_ONCE and (native_gram := gram.native(stopping.rounds)):
             gram.pool.check()
-            block, team = empty_block(size + 1, gram.dtype), gram.pool.team(work)
-            effort = most, WORK_AT_ONCE / gram.cost, max_active, limits.deadline - time.monotonic()
-            return chosen.run(gram.native, block, tol, limits.max_steps, effort, stats, team)
+            block, team = empty_block(native.MAX_WORKING_SET + 1, gram.dtype), gram.pool.team(work)
+            return chosen.run(native_gram, block, tol, limits.max_steps, budget, stats, team)
         similarity = None
         if (row := chosen.begin()) >= 0:
             similarity = gram.product(np.array([row]), np.ones(1), deadline).values
@@ -223,7 +224,7 @@ class _Stopping:
         self._state, self._gram = state, gram
         #: The tolerance, or the violation that rounding alone could cause if that is larger.
         self.tol = tol
-        #: Those that have moved a variable, which the caller counts.
+        #: The caller counts here each round that moves a variable.
         self.rounds = 0
 
     def __iter__(self) -> Iterator[float]:
