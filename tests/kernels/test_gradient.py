@@ -84,3 +84,12 @@ def test_python_code_has_no_gradient_by_the_points(name):
     expr, symbols = more_cases(4)[name]._trace(4)
     with pytest.raises(ValueError, match="no gradient by the"):
         gradient(expr, symbols.values, np.ones((2, 4)), np.eye(2), ThreadPool(1), by_input=True)
+
+
+def test_points_that_would_be_compressed_have_a_gradient_too():
+    rng, kernel = np.random.default_rng(0), k.Gaussian(0.1)
+    X, (W, lower) = np.eye(100)[rng.integers(0, 100, 500)] - 0.01, weights_for(500)
+    direction, (expr, symbols) = rng.random(X.shape), kernel._trace(100)
+    found = gradient(expr, symbols.values, X, lower, ThreadPool(1), by_input=True).by_input
+    wanted = slope(lambda step: (W * kernel(X + step * direction)).sum())
+    assert (found * direction).sum() == pytest.approx(wanted, 1e-5, 1e-4)

@@ -86,3 +86,23 @@ def test_codes_that_no_center_has_stay_apart_from_each_other(storage, centers, o
     X, Z = points[:10], points[10:]
     found = Gaussian(0.1)(storage(X), storage(Z))
     np.testing.assert_allclose(found, np.exp(-0.1 * cdist(X, Z, "sqeuclidean")), rtol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_standardised_codes_are_compressed_and_keep_their_distances(dtype):
+    rng = np.random.default_rng(0)
+    codes = np.hstack([np.eye(40)[rng.integers(0, 40, 700)] for _ in range(3)])
+    X = np.c_[rng.normal(5, 1, (700, 4)), (codes - codes.mean(axis=0)) / codes.std(axis=0)]
+    X, new = X.astype(dtype), rng.normal(size=(5, 124)) + X[:5]
+    program = Gaussian(0.01)._bind(X, X)
+    assert not program.layouts[0].is_dense
+    for rows in (X[:50], new, sparse.csr_array(new)):
+        dense = rows.toarray() if sparse.issparse(rows) else rows
+        truth = np.exp(-0.01 * np.square(dense[:, None].astype(np.longdouble) - X).sum(axis=2))
+        for precision in (np.float32, np.float64):
+            tiles, out = program.tiles_for(rows, precision), np.empty(truth.shape, precision)
+            down, across = map(np.arange, truth.shape)
+            tiles.store(down, across, out)
+            relative, absolute = tiles.value_errors(down, across, np.empty(0))
+            assert (abs(out - truth) <= relative[:, None] * truth + absolute[:, None]).all()
+            assert (relative + absolute).max() < 5000 * np.finfo(precision).eps

@@ -146,6 +146,7 @@ class Binder:
         layout, width = self._centered(sides), sides.right.shape[1]
         if width <= MAX_WIDTH_FOR_DIFFERENCES:
             return self._read(Op.SQUARED_DIFFERENCES, layout, scale)
+        layout = self._once(Layout.sparse_after_shift, layout)
         limit, far = MAX_SCALES_TO_EXPAND * scale, np.empty(0, np.int64)
         ranges = partial(self._once, Layout.feature_ranges, layout)
         if layout.is_dense:

@@ -120,6 +120,7 @@ class _Differentiator(Binder):
         self.moving[layout := self._once(Layout.filled, sides)] = sides
         # The other metrics take the layout that they find here.
         self._shared[Layout.of, sides] = self._shared[Layout.centered, layout] = layout
+        self._shared[Layout.sparse_after_shift, layout] = layout
         if expr.name == "squared_distance":
             return self.differences(sides, 0.0)
         return super().metric(expr)

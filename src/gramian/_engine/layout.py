@@ -23,6 +23,8 @@ MAX_SPARSE_DENSITY = 0.25
 # Narrower rows are all overhead when compressed, and so are small tables.
 MIN_SPARSE_WIDTH = 16
 SMALL_TABLE = (1000, 64)
+# Rows that are sparse only after a shift must repay a conversion, in each prediction too.
+MAX_SHIFTED_DENSITY, MIN_SHIFTED_TABLE = 0.17, (500, 96)
 # Counting shared features takes 128 bytes for each feature, which should stay in cache.
 MAX_INDICATORS = 4096
 SAMPLE_ROWS = 63
@@ -131,6 +133,23 @@ class Layout(Sides):
             return self
         # A median is one of the values, so subtracting it from its neighbours is exact.
         return replace(self, origin=np.sort(sample, axis=0)[len(sample) // 2])
+
+    def sparse_after_shift(self) -> Self:
+        """Compressed, if most values are their feature's median, as standardised codes are."""
+        X, (rows, width) = self.right, MIN_SHIFTED_TABLE
+        is_plain = self.is_dense and not (self.bytes or self.roundings)
+        if not (is_plain and X.shape[0] >= rows and X.shape[1] >= width):
+            return self
+        sample = np.asarray(_sample(X), float)
+        # Neighbours that differ show most dense data without a sort.
+        if np.count_nonzero(sample[1:] != sample[:-1]) > 2 * MAX_SHIFTED_DENSITY * sample.size:
+            return self
+        medians = np.sort(sample, axis=0)[len(sample) // 2]
+        if np.count_nonzero(sample != medians) > MAX_SHIFTED_DENSITY * sample.size:
+            return self
+        return self.compressed(
+            Sides(*self.after(functools.partial(as_compressed, origin=medians), 1))
+        )
 
     def reach(self) -> float:
         """A bound on all of `feature_ranges`, which is far quicker to find."""
@@ -262,7 +281,8 @@ def as_dense(X: Matrix) -> Matrix:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def as_compressed(X: Matrix) -> "csr_array[Any]":
+def as_compressed(X: Matrix, origin: Floats | float = 0.0) -> "csr_array[Any]":
+    """An `origin` is subtracted from dense rows first."""
     from scipy.sparse import csr_array
 
     if not isinstance(X, np.ndarray):
@@ -274,11 +294,13 @@ def as_compressed(X: Matrix) -> "csr_array[Any]":
         return stored
 
     # SciPy's own conversion goes through coordinates, and takes five times as long.
-    counts = [np.count_nonzero(X[rows], axis=1) for rows in row_chunks(X)]
+    counts = [np.count_nonzero(X[rows] != origin, axis=1) for rows in row_chunks(X)]
     starts = np.cumsum(np.concatenate([[0], *counts]))
     values, features = np.empty(starts[-1]), np.empty(starts[-1], np.int32)
     for rows in row_chunks(X):
         part = slice(starts[rows.start], starts[rows.stop])
-        native.compress(np.ascontiguousarray(X[rows], float), values[part], features[part])
+        native.compress(
+            np.subtract(X[rows], origin, dtype=float, order="C"), values[part], features[part]
+        )
     narrowest = np.int32 if starts[-1] < 2**31 else np.int64
     return csr_array((values, features, starts.astype(narrowest)), shape=X.shape)
