@@ -233,6 +233,26 @@ def test_probabilities_are_calibrated_on_new_groups(monkeypatch):
     assert model.predict_proba(X[300:]).max(axis=1).mean() < 0.6
 
 
+def test_in_time_order_every_member_is_calibrated_by_what_it_predicts(hasty, monkeypatch):
+    """The patients last through time, so no row is in the training rows of every fold."""
+    monkeypatch.setattr("gramian._auto.estimators.HELD_OUT_ROWS", 300)
+    fits, fit_ensemble = [], table_learning.fit_ensemble
+
+    def recorded(*arguments):
+        fits.append(fit_ensemble(*arguments))
+        return fits[-1]
+
+    monkeypatch.setattr(table_learning, "fit_ensemble", recorded)
+    X, mean, rng = table(300, 0)
+    X = X.assign(day=pd.date_range("2020", periods=300), patient_id=rng.permutation(300) % 20)
+    AutoClassifier().fit(X, mean > 1)
+    [fit] = fits
+    held = machine.HoldOut.joined(fit.splits)
+    assert held.groups is None
+    assert not len(held.known)
+    assert min(np.corrcoef(own, mean[held.held])[0, 1] for own in fit.held_out.T) > 0.7
+
+
 def test_class_weights_move_the_decisions_and_not_the_probabilities(hasty):
     X, mean, rng = table(200, 0)
     y = rng.random(200) < expit(mean / 3 - 2)
@@ -267,6 +287,8 @@ def awkward_tables():
     yield "huge and tiny", np.c_[1e120 * x, 1e-300 * noise], 1e-200 * x
     yield "more columns than rows", x[:, None] + rng.normal(size=(160, 300)), x
     yield "one wild target", x[:, None], np.r_[1e9, x[1:]]
+    yield "one wild target among positive ones", x[:, None], np.r_[999_999, 10 + x[1:]]
+    yield "one wild target among skewed ones", x[:, None], np.r_[1e9, np.exp(x[1:])]
     yield "few distinct rows", np.sign(x)[:, None], np.sign(x) + noise.round() / 5
 
 

@@ -18,7 +18,7 @@ from gramian._auto.calibration import calibrated, with_probabilities
 from gramian._auto.data import Dependence, RawData, TargetKind, merged_copies
 from gramian._auto.folds import Folds
 from gramian._auto.learned import LearnedClassifier, LearnedRegressor, fingerprint
-from gramian._auto.links import ClassLink, TargetLink
+from gramian._auto.links import ClassLink, TargetLink, clipped_by_root
 from gramian._auto.model import TableModel
 from gramian._auto.training import TrainingResult
 from gramian._auto.validation import HeldOutRows
@@ -128,7 +128,7 @@ class _Fit:
         first = Member(partial(GaussianNoise, targets, weights), PROJECTIONS)
         fit, rows, common = self._fit([first, Member(partial(StudentNoise, targets, weights))])
         link = link.stacked(fit.held_out, targets[rows], evidence[rows])
-        link = link.calibrated(fit.held_out, y[rows], evidence[rows])
+        link = link.calibrated(fit.held_out, clipped_by_root(y)[rows], evidence[rows])
         means = [np.average(y[own.known], weights=weights[own.known]) for own in fit.splits]
         baseline = np.repeat(means, [len(own.held) for own in fit.splits])
         held = HeldOutRows.unscored(self._data.take(rows), y[:0], link(fit.held_out), baseline)
@@ -206,13 +206,13 @@ class _Fit:
 
     def _prefers_cube_root(self) -> bool:
         """Whether an additive model of the root predicts the target itself better."""
-        y = self._y
-        if y.min() < 0 or np.ptp(y) <= 1e-6 * y.max() or not skew(y / y.max()) > MIN_SKEW:
+        y = clipped_by_root(self._y)
+        if self._y.min() < 0 or np.ptp(y) <= 1e-6 * y.max() or not skew(y / y.max()) > MIN_SKEW:
             return False
         basis, drawn = self._basis, self._random.permutation(len(y))[:ROWS_TO_TRY]
         kernel, rows = LearnedKernel.prior(basis, 1)[0], basis.rows(self._X[drawn])
         halves, y = np.array_split(np.arange(len(drawn)), 2), y[drawn]
-        weights = self._evidence[drawn]
+        weights, unit = self._evidence[drawn], y.max() or 1
 
         def error(cubed: bool) -> float:
             (link, targets), outputs = TargetLink.standardizing(y, weights, cubed), 0 * y[:, None]
@@ -222,7 +222,7 @@ class _Fit:
                 for part in basis.chunks(len(held)):
                     outputs[held[part]] = basis(rows[held[part]]) @ linear
             errors = link.calibrated(outputs, y, weights)(outputs) - y
-            return float(weights @ np.square(errors / self._y.max()))
+            return float(weights @ np.square(errors / unit))
 
         return error(cubed=True) < error(cubed=False)
 

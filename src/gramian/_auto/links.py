@@ -19,6 +19,19 @@ SHARED_SPREAD, OWN_SPREAD = 2.0, 0.7
 MAX_COUPLED_CLASSES = 20
 
 
+def clipped_by_root(y: Floats) -> Floats:
+    """The targets whose cube roots are fitted. A long tail stays, but a wild value does not."""
+    clipped = _clipped(roots := np.cbrt(y))
+    return np.where(clipped == roots, y, clipped**3)
+
+
+def _clipped(values: Floats) -> Floats:
+    if len(values) <= 10 * (tail := max(2, int(TAIL_SHARE * len(values)))):
+        return values
+    low, high = np.sort(values)[[tail, -1 - tail]]
+    return values.clip(2 * low - high, 2 * high - low) if low < high else values
+
+
 @dataclass(frozen=True, eq=False)
 class TargetLink:
     """m = shift + outputs @ weights is the target or, if it is `cubed`, the target's cube root.
@@ -36,10 +49,7 @@ class TargetLink:
     @classmethod
     def standardizing(cls, y: Floats, weights: Floats, cubed: bool) -> tuple[Self, Floats]:
         """The link, and the column to fit. No wild value may rule the squared loss."""
-        values, tail = np.cbrt(y) if cubed else y, max(2, int(TAIL_SHARE * len(y)))
-        if len(y) > 10 * tail:
-            low, high = np.sort(values)[[tail, -1 - tail]]
-            values = values.clip(2 * low - high, 2 * high - low) if low < high else values
+        values = _clipped(np.cbrt(y) if cubed else y)
         shift = float(np.average(values, weights=weights))
         unit = float(np.abs(values - shift).max()) or 1.0
         scale = unit * float(np.average(((values - shift) / unit) ** 2, weights=weights)) ** 0.5
@@ -69,7 +79,10 @@ class TargetLink:
         return replace(self, shift=shift, weights=scale * np.array([1 - share, share]))
 
     def calibrated(self, outputs: Floats, y: Floats, weights: Floats) -> Self:
-        """By held-out rows, whose errors the correction makes zero on average."""
+        """By held-out rows, whose errors the correction makes zero on average.
+
+        It moves every prediction, so `y` must be `clipped_by_root`.
+        """
         m = replace(self, cubed=False)(outputs)
         if not (self.cubed and weights @ m):
             return self

@@ -121,7 +121,7 @@ class Member(NamedTuple):
     likelihood: Callable[[], SiteLikelihood]
     #: The rows of the kernel's matrix P.
     rank: int = 0
-    #: Otherwise the kernel is the prior's. It knows no row, so one machine serves all splits.
+    #: Otherwise the kernel is the prior's. It knows no row, so splits can share a machine.
     is_learned: bool = True
 
 
@@ -149,10 +149,12 @@ def fit_ensemble(
     pool, rows, lock, done = ThreadPool(n_jobs), basis.rows(X), threading.Lock(), 0.0
     affordable = pool.threads * (deadline - time.monotonic()) / MIN_SECONDS_PER_MACHINE
     used = splits[: int(np.clip(affordable / len(members), 1, len(splits)))]
+    # In time order, joined splits would predict every held row from the earliest rows alone.
+    shared = used if used[0].groups is None else [HoldOut.joined(used)]
     jobs = [
         (at, split)
         for at, member in enumerate(members)
-        for split in (used if member.is_learned else [HoldOut.joined(used)])
+        for split in (used if member.is_learned else shared)
     ]
     stages = sum(1 + members[at].is_learned for at, _ in jobs)
 
