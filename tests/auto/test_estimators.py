@@ -279,6 +279,20 @@ def test_a_time_limit_leaves_a_sound_model(seconds, capsys):
     assert seconds or not model.certificate_.converged
 
 
+def test_a_time_limit_that_only_forces_local_models_warns_too(monkeypatch):
+    monkeypatch.setattr(machine, "SMALL_ROWS", 50)
+    monkeypatch.setattr(machine, "OPERATIONS_PER_SECOND", 1)
+    X, mean, _ = table(200, 0)
+    with pytest.warns(ConvergenceWarning, match="time limit"):
+        AutoRegressor(max_time=1000).fit(X, mean)
+
+
+@pytest.mark.parametrize("y", [[0, 0, 9], [0, 0, 0, 0, 1, 0, 0, 50]])
+def test_a_few_skewed_targets_are_not_overshot(y):
+    X = np.arange(len(y), dtype=float)[:, None] + 0.5
+    assert AutoRegressor().fit(X, y).predict(X).max() <= 1.1 * max(y)
+
+
 def awkward_tables():
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=(2, 160))

@@ -54,6 +54,8 @@ MAX_PROBIT_CLASSES = 10
 PROBIT_SLOPE, SQUARES_SLOPE = 0.8, 0.5
 # A cube root is tried for a target that is skewed more than this, on the second number of rows.
 MIN_SKEW, ROWS_TO_TRY = 0.5, 2000
+# Fewer rows can tell neither a wild value from a long tail, nor how to correct the cube's mean.
+MIN_ROWS_FOR_ROOT = 30
 # Weights are kept within these multiples of a typical one.
 WEIGHT_RANGE = 1e-8, 1e8
 SAMPLE_ROWS = 256
@@ -183,7 +185,7 @@ class _Fit:
         running = own.seed, own.n_jobs, own.deadline, own.progress
         fit = fit_ensemble(self._basis, self._X, self._splits, members, *running)
         if fit.was_hurried:
-            message = "The time limit cut the learning of the kernel short. More time may help."
+            message = "The time limit made the model a simpler one. More time may help."
             warn_unconverged(message, stacklevel=5)
         elif not fit.certificate.converged:
             warn_unconverged(f"The final fit is inexact: {fit.certificate}.", stacklevel=5)
@@ -206,8 +208,10 @@ class _Fit:
 
     def _prefers_cube_root(self) -> bool:
         """Whether an additive model of the root predicts the target itself better."""
+        if len(self._y) < MIN_ROWS_FOR_ROOT or self._y.min() < 0:
+            return False
         y = clipped_by_root(self._y)
-        if self._y.min() < 0 or np.ptp(y) <= 1e-6 * y.max() or not skew(y / y.max()) > MIN_SKEW:
+        if np.ptp(y) <= 1e-6 * y.max() or not skew(y / y.max()) > MIN_SKEW:
             return False
         basis, drawn = self._basis, self._random.permutation(len(y))[:ROWS_TO_TRY]
         kernel, rows = LearnedKernel.prior(basis, 1)[0], basis.rows(self._X[drawn])

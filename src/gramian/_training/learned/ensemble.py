@@ -185,5 +185,5 @@ def fit_ensemble(
     held_out = np.hstack([np.vstack([fit.held_out for fit in own]) for own in by_member])
     certificate = combined([fit.certificate for fit in fits])
     progress(1)
-    was_hurried = len(used) < len(splits) or done < 1 - 1e-6
+    was_hurried = len(used) < len(splits) or done < 1 - 1e-6 or any(f.was_hurried for f in fits)
     return EnsembleFit(ensemble, used, held_out, certificate, was_hurried)

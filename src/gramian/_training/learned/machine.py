@@ -89,6 +89,8 @@ class MachineFit(NamedTuple):
     #: The outputs at the split's held rows.
     held_out: Floats
     certificate: Certificate
+    #: Whether the deadline made the machine a simpler one.
+    was_hurried: bool
 
 
 def fit_machine(
@@ -104,10 +106,13 @@ def fit_machine(
     """A leaf that the deadline leaves no time for keeps the additive model of all rows."""
     count, noise = len(rows), kernel.noise
     points, basis, outputs = kernel.embedded(rows), kernel.basis, len(likelihood.means)
+    was_hurried = False
     if likelihood.has_updates:
         halfway = (time.monotonic() + deadline) / 2
         _update_sites(kernel, rows, split.known, points, likelihood, random, pool, halfway)
+        was_hurried = time.monotonic() >= halfway
     size = _problem_rows(count, points.shape[1], likelihood.systems, deadline)
+    was_hurried |= size < _problem_rows(count, points.shape[1], likelihood.systems, np.inf)
     partition = RegionTree.fit(points, size if size >= count else LEAF_SHARE * size, random)
     linear, rare = np.zeros((len(basis.sources), outputs)), np.zeros((len(basis.rare), outputs))
     trend = np.zeros((count, outputs))
@@ -148,7 +153,7 @@ def fit_machine(
     leaves, certificates = zip(*pool.map(solve, jobs), strict=True)
     learned = np.exp(kernel.parameters.amplitudes), kernel.weights, kernel.rare_weights
     machine = Machine(kernel.embedding, *learned, likelihood.means, linear, rare, partition, leaves)
-    return MachineFit(machine, held_out[split.held], combined(certificates))
+    return MachineFit(machine, held_out[split.held], combined(certificates), was_hurried)
 
 
 def additive_model(
