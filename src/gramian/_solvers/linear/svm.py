@@ -11,6 +11,7 @@ from gramian._runtime.limits import Limits, Stop
 from gramian._runtime.thread_pool import DeadlineExceeded
 from gramian._solvers.certificate import Certificate
 from gramian._solvers.linear import svm_newton
+from gramian._solvers.linear.svm_l1 import proximal_newton
 from gramian._solvers.linear.svm_problem import LinearSVMProblem, PrimalDual, kkt_error
 from gramian._types import Indices
 
@@ -118,7 +119,7 @@ class LinearSVMSolver:
     def _newton(self, limits: Limits) -> None:
         problem, start = self.problem, self._point()
         if problem.l1:
-            iterates = svm_newton.proximal_newton(problem, start, limits.deadline)
+            iterates = proximal_newton(problem, start, limits.deadline)
         else:
             method = svm_newton.AugmentedLagrangian(problem, start, self._target, limits.deadline)
             iterates = iter(method)
