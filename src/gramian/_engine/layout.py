@@ -131,8 +131,7 @@ class Layout(Sides):
         total, norms = np.add.reduce(sample[usual]), norms[usual]
         if total @ total <= len(norms) * np.add.reduce(norms) / 2:
             return self
-        # A median is one of the values, so subtracting it from its neighbours is exact.
-        return replace(self, origin=np.sort(sample, axis=0)[len(sample) // 2])
+        return replace(self, origin=_medians(sample))
 
     def sparse_after_shift(self) -> Self:
         """Compressed, if most values are their feature's median, as standardised codes are."""
@@ -144,7 +143,7 @@ class Layout(Sides):
         # Neighbours that differ show most dense data without a sort.
         if np.count_nonzero(sample[1:] != sample[:-1]) > 2 * MAX_SHIFTED_DENSITY * sample.size:
             return self
-        medians = np.sort(sample, axis=0)[len(sample) // 2]
+        medians = _medians(sample)
         if np.count_nonzero(sample != medians) > MAX_SHIFTED_DENSITY * sample.size:
             return self
         return self.compressed(
@@ -268,6 +267,11 @@ def distinct(rows: Indices) -> tuple[Indices, Indices]:
     return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[rows]
 
 
+def _medians(sample: Floats) -> Floats:
+    """Each is one of the values, so subtracting it from its neighbours is exact."""
+    return np.asarray(np.sort(sample, axis=0)[len(sample) // 2])
+
+
 def _sample(X: Matrix) -> Matrix:
     return X if X.shape[0] <= SAMPLE_ROWS else X[_sample_rows(X.shape[0])]
 
@@ -281,7 +285,7 @@ def as_dense(X: Matrix) -> Matrix:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def as_compressed(X: Matrix, origin: Floats | float = 0.0) -> "csr_array[Any]":
+def as_compressed(X: Matrix, origin: Floats | None = None) -> "csr_array[Any]":
     """An `origin` is subtracted from dense rows first."""
     from scipy.sparse import csr_array
 
@@ -294,13 +298,13 @@ def as_compressed(X: Matrix, origin: Floats | float = 0.0) -> "csr_array[Any]":
         return stored
 
     # SciPy's own conversion goes through coordinates, and takes five times as long.
-    counts = [np.count_nonzero(X[rows] != origin, axis=1) for rows in row_chunks(X)]
+    zero = 0 if origin is None else origin
+    counts = [np.count_nonzero(X[rows] != zero, axis=1) for rows in row_chunks(X)]
     starts = np.cumsum(np.concatenate([[0], *counts]))
     values, features = np.empty(starts[-1]), np.empty(starts[-1], np.int32)
     for rows in row_chunks(X):
         part = slice(starts[rows.start], starts[rows.stop])
-        native.compress(
-            np.subtract(X[rows], origin, dtype=float, order="C"), values[part], features[part]
-        )
+        shifted = X[rows] if origin is None else X[rows] - origin
+        native.compress(np.ascontiguousarray(shifted, float), values[part], features[part])
     narrowest = np.int32 if starts[-1] < 2**31 else np.int64
     return csr_array((values, features, starts.astype(narrowest)), shape=X.shape)

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 from sklearn.utils import _safe_indexing
 
 from gramian._estimators.kernel_model import KernelModel
+from gramian._estimators.linear import as_sparse
 from gramian._expansion import Expansion
 from gramian._gram.sources import Rows
 from gramian._runtime.caching import cached_property
@@ -232,10 +232,7 @@ class BaseSVM(KernelModel[SVMResult]):
         return shown
 
     def _as_fitted_storage(self, array: Matrix) -> Any:
-        if isinstance(self._fitted.expansion.centers, np.ndarray):
-            return array
-        as_arrays = get_config().get("sparse_interface") == "sparray"
-        return (sparse.csr_array if as_arrays else sparse.csr_matrix)(array)
+        return array if isinstance(self._fitted.expansion.centers, np.ndarray) else as_sparse(array)
 
 
 def _if_changed(name: str, shown: Any, sign: float, fitted: Matrix) -> "Matrix | None":

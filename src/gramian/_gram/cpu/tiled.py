@@ -101,12 +101,12 @@ class TiledGram(Gram):
         if not leaves:
             tiles, known = self._program.tiles(self.dtype), self._known_errors
             return tiled_product(tiles, left, right, weights, known, self.cost, self.pool, deadline)
-        gram, result = self._native_among(left), BoundedProduct.zeros(len(left))
+        result = BoundedProduct.zeros(len(self))
         work = len(left) * len(right) * self.cost * leaves.share
-        order = np.argsort(leaves.of[left], kind="stable")
+        by_leaf = rows[np.argsort(leaves.of[left], kind="stable")]
         for part, team in self.pool.in_parts(len(left), work, deadline):
-            native.multiply(gram, order[part], right, weights, *result, team)
-        return result
+            native.multiply(self._native, by_leaf[part], right, weights, *result, team)
+        return result.of(rows)
 
     def float64_product(
         self, rows: Indices, columns: Indices, weights: Floats, deadline: float = math.inf
@@ -182,12 +182,9 @@ class TiledGram(Gram):
 
     @cached_property
     def _native(self) -> NativeGram:
-        return self._native_among(self._ids)
-
-    def _native_among(self, ids: Indices) -> NativeGram:
         tiles, leaves = self._program.tiles(self.dtype), self._leaves_in.get(self.dtype)
         near = (leaves.of, leaves.far) if leaves else None
-        return native.new_gram(tiles.instructions, tiles.right, ids, self._known_errors, near)
+        return native.new_gram(tiles.instructions, tiles.right, self._ids, self._known_errors, near)
 
     def _fill(self, block: Values, ids: Indices, split: int, deadline: float) -> None:
         """Compute the upper triangle, or the part above and right of `split`, and mirror it."""
